@@ -28,16 +28,21 @@ def show(*things: Any) -> None:
             sys.modules["IPython.display"].display(thing)
         else:
             _print(thing)
-        if hasattr(thing, "savefig"):  # A notebook would show an open figure again at the end of the cell.
+        if _can(thing, "savefig"):  # A notebook would show an open figure again at the end of the cell.
             from matplotlib import pyplot
 
             pyplot.close(thing)
 
 
+def _can(thing: Any, method: str) -> bool:
+    """Ask the class, since a data frame has an attribute for each of its columns."""
+    return callable(getattr(type(thing), method, None))
+
+
 def _print(thing: Any) -> None:
-    is_figure, is_drawn = hasattr(thing, "savefig"), hasattr(thing, "_repr_svg_")
+    is_figure, is_drawn = _can(thing, "savefig"), _can(thing, "_repr_svg_")
     if not (is_figure or hasattr(type(thing), "svg")):  # A figure or a drawing has nothing to say in words.
-        print(thing.summary() if hasattr(thing, "summary") else thing)
+        print(thing.summary() if _can(thing, "summary") else thing)
     if is_figure or is_drawn:
         script = getattr(sys.modules["__main__"], "__file__", "picture")
         path = Path("pictures", f"{Path(script).stem.strip('<>')}-{next(_numbers)}.svg")
