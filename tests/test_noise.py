@@ -240,3 +240,79 @@ def test_joint_tables_equal_simulation(seed):
     for joint, (a, b) in ((share_gumbels(p, q), by_gumbel), (share_uniform([p, q]), by_uniform)):
         np.testing.assert_allclose(joint.ravel(), np.bincount(4 * a + b, minlength=16) / len(a), atol=5e-3)
         np.testing.assert_allclose([joint.sum(1), joint.sum(0)], [p, q], atol=1e-12)
+
+
+COUNTS = {
+    "Poisson": (dist.Poisson, stats.poisson),
+    "Binomial": (lambda t: dist.Binomial(300, t / 200), lambda t: stats.binom(300, t / 200)),
+    "Binomial, few trials": (lambda t: dist.Binomial(3, t / 200), lambda t: stats.binom(3, t / 200)),
+    "Geometric": (lambda t: dist.Geometric(t / 200), lambda t: stats.geom(t / 200, -1)),
+    "NegativeBinomial": (lambda t: dist.NegativeBinomial(t, 0.75), lambda t: stats.nbinom(t, 0.25)),
+    "BetaBinomial": (lambda t: dist.BetaBinomial(t, 0.5, 12), lambda t: stats.betabinom(12, t, 0.5)),
+}
+
+
+@pytest.mark.parametrize("name", COUNTS)
+def test_counts_are_scipys_quantiles(name):
+    family, law = COUNTS[name]
+    rng = np.random.default_rng(0)
+    t, z = 200 * rng.random(3000) ** 2, rng.uniform(-5.5, 5.5, 3000)
+    coupling = coupling_of(d := family(torch.from_numpy(t)))
+    counts = coupling.value(d, torch.from_numpy(z))
+    assert (law(t).cdf(counts) >= stats.norm.cdf(z)).all() and (law(t).cdf(counts - 1) < stats.norm.cdf(z)).all()
+    np.testing.assert_allclose(coupling.log_prob(d, counts), law(t).logpmf(counts), rtol=1e-7, atol=1e-9)
+
+
+def test_an_outbreak_can_die_out():
+    @scm
+    def outbreak():
+        first = pyro.sample("first", dist.Poisson(1.0))
+        pyro.sample("second", dist.NegativeBinomial(first, pyro.sample("spread", dist.Uniform(0.1, 0.9))))
+
+    close(outbreak.do(spread=0.5).mean("second"), 1)
+    close(outbreak.condition(spread=0.5, second=0).mean("first"), 0.5)
+    assert outbreak.condition(first=0, spread=0.5, second=0).counterfactual(spread=0.8).mean("second").value == 0
+    close(outbreak.condition(first=0, spread=0.5, second=0).counterfactual(first=2).mean("second"), 2)
+
+
+@pytest.mark.parametrize(
+    ("family", "mean"),
+    [
+        (lambda t: dist.GammaPoisson(3e17 * t, 1e17), 3),
+        (lambda t: dist.NegativeBinomial(1e17 * t, logits=torch.tensor(-38.0)), 1e17 * math.exp(-38)),
+        (lambda t: dist.Geometric(1e-20 * t), 1e20),
+        (lambda t: dist.Dirichlet(torch.tensor([1e-4, 9e-4]) * t), [0.1, 0.9]),
+    ],
+)
+def test_extreme_parameters(family, mean):
+    close(story_of(family).do(t=1).mean("y", n=4000), mean)
+    coupling = coupling_of(d := family(torch.ones(())))
+    noise = torch.randn(4000, *coupling.shape(d), generator=torch.Generator().manual_seed(0))
+    np.testing.assert_allclose(coupling.value(d, noise).mean(0), mean, rtol=0.15)
+
+
+@pytest.mark.parametrize(
+    ("d", "seen"),
+    [
+        (dist.Laplace(0.0, 1e-3), 0.9),
+        (dist.Pareto(1.0, 50.0), 1e10),
+        (dist.Binomial(5, logits=50.0), 4.0),
+        (dist.NegativeBinomial(3.0, logits=-50.0), 1.0),
+        (dist.Geometric(logits=50.0), 1.0),
+    ],
+)
+def test_unlikely_evidence_is_not_impossible(d, seen):
+    seen = torch.tensor(seen)
+    np.testing.assert_allclose(coupling_of(d).log_prob(d, seen), d.log_prob(seen), rtol=1e-5)
+
+
+def test_a_shifted_count_is_recognised_despite_rounding():
+    d = dist.TransformedDistribution(dist.Poisson(3.0), transforms.AffineTransform(1000.0, 0.1))
+    scores = coupling_of(d).log_prob(d, torch.tensor([1000.1, 1000.2, 1000.3, 1000.35]))
+    np.testing.assert_allclose(scores, stats.poisson.logpmf([1, 2, 3, 3.5], 3))
+
+
+@pytest.mark.parametrize("family", [dist.Poisson, dist.Chi2, lambda t: dist.BetaBinomial(t, 1.0, 5)])
+def test_a_rare_bad_parameter_is_reported_by_the_story(family):
+    with pytest.raises(ValueError, match="Expected parameter"):
+        scm(lambda: pyro.sample("y", family(3 + normal("x")))).sample(5000, seed=0)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
-from functools import reduce
+from functools import cache, reduce
 from typing import Any
 
 import pyro.distributions as dist
@@ -57,12 +57,19 @@ def parameter_checks(d: Any) -> Iterator[tuple[str, Any, Tensor]]:
         rules = d.arg_constraints
     except NotImplementedError:
         rules = {}
-    for name, rule in rules.items():
+    for name, rule in (_inherited_rules(d.__class__) | rules).items():
         if isinstance(state.get(name), Tensor) and not constraints.is_dependent(rule) and rule.event_dim < 2:
             yield f"the {name} of its {type(d).__name__}", rule, state[name]
     for part in state.values():
         if isinstance(part, Distribution):
             yield from parameter_checks(part)
+
+
+@cache
+def _inherited_rules(family: type) -> dict[str, Any]:
+    """A family such as Chi2 keeps its parameters under the names that its parent gives them."""
+    declared = (vars(parent).get("arg_constraints") for parent in family.__mro__[:0:-1])
+    return {name: rule for rules in declared if isinstance(rules, dict) for name, rule in rules.items()}
 
 
 def all_true(flags: Tensor) -> bool:

@@ -85,7 +85,7 @@ class Transformed(Coupling):
         return self.base.draw_shape(d.base_dist)
 
     def value(self, d: Any, noise: Tensor) -> Tensor:
-        return self._run(lambda d, x: td.ComposeTransform(d.transforms)(x), d, self.base.value(d.base_dist, noise))
+        return self._forward(d, self.base.value(d.base_dist, noise))
 
     def noise(self, d: Any, value: Tensor, fresh: Tensor) -> Tensor:
         return self.base.noise(d.base_dist, self._inverse(d, value), fresh)
@@ -101,12 +101,18 @@ class Transformed(Coupling):
         density = self._run(super().log_prob, d, value)
         return torch.where((base > -math.inf) & ~density.isnan(), density, -math.inf)
 
+    def draw(self, d: Any, noise: Tensor, rng: np.random.Generator) -> Tensor:
+        return self._forward(d, self.base.draw(d.base_dist, noise, rng))
+
+    def _forward(self, d: Any, x: Tensor) -> Tensor:
+        return self._run(lambda d, x: td.ComposeTransform(d.transforms)(x), d, x)
+
     def _inverse(self, d: Any, value: Tensor) -> Tensor:
         x = self._run(lambda d, y: td.ComposeTransform(d.transforms).inv(y), d, value)
-        return torch.where((x - x.round()).abs() < 1e-4, x.round(), x) if is_discrete(d) else x
-
-    def draw(self, d: Any, noise: Tensor, rng: np.random.Generator) -> Tensor:
-        return self._run(lambda d, x: td.ComposeTransform(d.transforms)(x), d, self.base.draw(d.base_dist, noise, rng))
+        if not is_discrete(d):
+            return x
+        near = ((x - x.round()).abs() < 1e-4) | agree(self._forward(d, x.round()), value)
+        return torch.where(near, x.round(), x)
 
     @staticmethod
     def _run(function: Callable[[Any, Tensor], Tensor], d: Any, x: Tensor) -> Tensor:

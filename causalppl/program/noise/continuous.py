@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,12 +16,6 @@ from causalppl.program.noise.coupling import Coupling, below, elementwise, examp
 
 QUANTILE = "keeps its quantile"
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
-
-
-def scipy_law(name: str) -> Any:
-    import scipy.stats
-
-    return getattr(scipy.stats, name)
 
 
 class Normal(Coupling):
@@ -55,6 +50,8 @@ class Scipy(Coupling):
     family: Any  # its name there, or an object with the same methods
     parameters: Callable[[Any], tuple[Tensor | float, ...]]
     quick: Callable[[Any, Tensor], Tensor] | None = None
+    #: In place of a `logpdf` that takes the log of a density which has already underflowed.
+    log_density: Callable[..., Any] | None = None
     name = QUANTILE
 
     def value(self, d: Any, noise: Tensor) -> Tensor:
@@ -67,24 +64,30 @@ class Scipy(Coupling):
         return torch.where(z.isinf() & (edge == 0), math.nan, z)
 
     def log_prob(self, d: Any, value: Tensor) -> Tensor:
-        return self._apply(self._law.logpdf, d, value)
+        return self._apply(self.log_density or self._law.logpdf, d, value)
 
     def draw(self, d: Any, noise: Tensor, rng: np.random.Generator) -> Tensor:
         if self.quick:
             return self._rounded(d, self.quick(d, noise))
-        return self._rounded(d, self._apply(lambda z, *args: self._sample(rng, z.shape, args), d, noise))
+        return self._rounded(d, self._apply(partial(self._sample, rng), d, noise))
 
-    def _sample(self, rng: np.random.Generator, shape: tuple[int, ...], args: tuple[Any, ...]) -> Any:
-        args = (args[0].astype(np.int64), *args[1:]) if self.family == "binom" else args
-        return self._law.rvs(*args, size=shape, random_state=rng)
+    def _sample(self, rng: np.random.Generator, z: np.ndarray, *args: np.ndarray) -> Any:
+        try:
+            return self._law.rvs(*args, size=z.shape, random_state=rng)
+        except ValueError:  # Some unit has a bad parameter, which the engine reports in the story's own terms.
+            return self._quantile(z, *args)
 
     @property
     def _law(self) -> Any:
-        return scipy_law(self.family) if isinstance(self.family, str) else self.family
+        if not isinstance(self.family, str):
+            return self.family
+        import scipy.stats
+
+        return getattr(scipy.stats, self.family)
 
     def _apply(self, function: Callable[..., Any], d: Any, x: Tensor) -> Tensor:
         args = (torch.as_tensor(arg, device=x.device) for arg in self.parameters(d))
-        return elementwise(lambda *arrays: function(*np.broadcast_arrays(*arrays)), x, *args)
+        return elementwise(partial(_once_if_alike, function), x, *args)
 
     def _quantile(self, z: np.ndarray, *args: np.ndarray) -> np.ndarray:
         from scipy.special import ndtr
@@ -102,6 +105,14 @@ class Scipy(Coupling):
         if self.family == "beta":
             return value.clamp(limits.tiny, 1 - limits.eps / 2)
         return value.clamp(min=limits.tiny) if self.family in ("gamma", "expon") else value
+
+
+def _once_if_alike(function: Callable[..., Any], *arrays: np.ndarray) -> Any:
+    """Where a variable and its parents are all seen, every unit asks scipy the same."""
+    wide = np.broadcast_arrays(*arrays)
+    if wide[0].size > 100 and all((a[0] == a[-1]).all() and (a == a[0]).all() for a in wide):
+        return np.broadcast_to(function(*(a[:1] for a in wide)), wide[0].shape)
+    return function(*wide)
 
 
 class FromCdf(Coupling):

@@ -11,16 +11,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from causalppl.program.noise.continuous import Scipy, scipy_law
+from causalppl.program.noise.continuous import Scipy
 from causalppl.program.noise.coupling import example, score_within
 from causalppl.program.noise.discrete import UNIFORM
 
 _MOST_TABULATED = 1000
+_WALKED_UNITS = 500  # With fewer, the steps cost more than a search.
+_WALKED_MEAN, _WALKED_NOISE, _WALKED_STEPS = 100, 5.0, 200  # Farther out, a sum from zero loses the upper tail.
 
 
 @dataclass(frozen=True)
 class Count(Scipy):
-    """A family of counts that scipy.stats has. `most` reads the largest count where there is one."""
+    """A family of counts, with one of the `laws`. `most` reads the largest count where there is one."""
 
     most: Callable[[Any], Tensor] | None = None
     name = UNIFORM
@@ -45,64 +47,55 @@ class Count(Scipy):
 
     def _quantile(self, z: np.ndarray, *args: np.ndarray) -> np.ndarray:
         """The least count whose cdf reaches the noise's. scipy's own `ppf` is slow, and loses the upper tail."""
-        from scipy.special import ndtr
-
-        law, flat, columns = self._law, z.ravel(), [arg.ravel() for arg in args]
-        level = ndtr(-np.abs(flat))
-        mean, variance = law.stats(*columns)
-        guess = np.floor(np.nan_to_num(mean + np.sqrt(variance) * flat, posinf=0)).clip(0)
-        low, high = np.full(flat.shape, -1.0), np.full(flat.shape, np.inf)
-        todo, stride = np.flatnonzero(np.isfinite(flat)), 1.0
-        while todo.size:
-            enough, left = np.empty(todo.size, dtype=bool), flat[todo] < 0
-            for side, tail, sign in ((left, law.cdf, 1), (~left, law.sf, -1)):
-                if (at := todo[side]).size:
-                    gap = sign * (tail(guess[at], *(column[at] for column in columns)) - level[at])
-                    enough[side] = ~(gap < 0)  # Invalid parameters give NaN, which must end the search too.
-            high[todo[enough]], low[todo[~enough]] = guess[todo[enough]], guess[todo[~enough]]
-            middle = np.floor((low[todo] + high[todo]) / 2)
-            down, up = np.maximum(high[todo] - stride, middle), np.minimum(low[todo] + stride, middle)
-            guess[todo] = np.where(np.isinf(high[todo]), up, np.where(low[todo] < 0, down, middle))
-            todo = todo[(high[todo] - low[todo] > np.maximum(1, 1e-15 * low[todo])) & (stride < 1e300)]
-            stride *= 2
-        return high.reshape(z.shape)
+        flat, columns = z.ravel(), [arg.ravel() for arg in args]
+        walks = hasattr(self._law, "ratio") and z.size >= _WALKED_UNITS
+        counts = _walk(self._law, flat, columns) if walks else np.full(z.size, np.nan)
+        if (rest := np.flatnonzero(np.isnan(counts))).size:
+            counts[rest] = _search(self._law, flat[rest], [column[rest] for column in columns])
+        return counts.reshape(z.shape)
 
 
-@dataclass(frozen=True)
-class ZeroInflated:
-    """A scipy law with extra zeros. Each method takes their share before the law's own arguments."""
+def _walk(law: Any, z: np.ndarray, columns: list[np.ndarray]) -> np.ndarray:
+    """Add up the masses from zero, which for small counts is ten times as quick as a search. NaN for the others."""
+    from scipy.special import ndtr
 
-    base: str
-
-    def cdf(self, k: Any, gate: Any, *args: Any) -> Any:
-        return gate * (k >= 0) + (1 - gate) * scipy_law(self.base).cdf(k, *args)
-
-    def sf(self, k: Any, gate: Any, *args: Any) -> Any:
-        return gate * (k < 0) + (1 - gate) * scipy_law(self.base).sf(k, *args)
-
-    def logpmf(self, k: Any, gate: Any, *args: Any) -> Any:
-        return np.logaddexp(np.log(gate * (k == 0)), np.log1p(-gate) + scipy_law(self.base).logpmf(k, *args))
-
-    def stats(self, gate: Any, *args: Any) -> Any:
-        return scipy_law(self.base).stats(*args)
-
-    def rvs(self, gate: Any, *args: Any, size: Any, random_state: np.random.Generator) -> Any:
-        return (random_state.random(size) >= gate) * scipy_law(self.base).rvs(
-            *args, size=size, random_state=random_state
-        )
+    counts, log_mass = np.full(z.size, np.nan), law.log_zero(*columns)
+    todo = np.flatnonzero((law.stats(*columns)[0] < _WALKED_MEAN) & (np.abs(z) < _WALKED_NOISE) & (log_mass > -600))
+    mass, columns = np.exp(log_mass[todo]), [column[todo] for column in columns]
+    short = ndtr(z[todo]) - mass
+    for start in range(0, _WALKED_STEPS, 8):
+        passed = np.zeros(todo.size, dtype=np.uint8)
+        for k in range(start + 1, start + 9):
+            passed += short > 0
+            mass *= law.ratio(k, *columns)
+            short -= mass
+        done, left = np.flatnonzero(passed < 8), np.flatnonzero(passed == 8)
+        counts[todo[done]] = start + passed[done].astype(float)
+        todo, mass, short, *columns = (array[left] for array in (todo, mass, short, *columns))
+        if todo.size < _WALKED_UNITS // 10:
+            break
+    return counts
 
 
-class BetaBinomial:
-    """scipy's law, with tails that are summed for all units at once."""
+def _search(law: Any, z: np.ndarray, columns: list[np.ndarray]) -> np.ndarray:
+    """Step away from a normal guess by doubling strides, and then bisect."""
+    from scipy.special import ndtr
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(scipy_law("betabinom"), name)
-
-    def cdf(self, k: Any, n: Any, *args: Any) -> Any:
-        return sum(self.pmf(i, n, *args) * (i <= k) for i in range(int(n.max()) + 1))
-
-    def sf(self, k: Any, n: Any, *args: Any) -> Any:
-        return sum(self.pmf(i, n, *args) * (i > k) for i in range(int(n.max()) + 1))
-
-    def rvs(self, n: Any, a: Any, b: Any, size: Any, random_state: np.random.Generator) -> Any:
-        return random_state.binomial(n.astype(np.int64), random_state.beta(a, b, size))
+    level = ndtr(-np.abs(z))
+    mean, variance = law.stats(*columns)
+    guess = np.floor(np.nan_to_num(mean + np.sqrt(variance) * z, posinf=0)).clip(0)
+    low, high = np.full(z.shape, -1.0), np.full(z.shape, np.inf)
+    todo, stride = np.flatnonzero(np.isfinite(z)), 1.0
+    while todo.size:
+        enough, left = np.empty(todo.size, dtype=bool), z[todo] < 0
+        for side, tail, sign in ((left, law.cdf, 1), (~left, law.sf, -1)):
+            if (at := todo[side]).size:
+                gap = sign * (tail(guess[at], *(column[at] for column in columns)) - level[at])
+                enough[side] = ~(gap < 0)  # Invalid parameters give NaN, which must end the search too.
+        high[todo[enough]], low[todo[~enough]] = guess[todo[enough]], guess[todo[~enough]]
+        middle = np.floor((low[todo] + high[todo]) / 2)
+        down, up = np.maximum(high[todo] - stride, middle), np.minimum(low[todo] + stride, middle)
+        guess[todo] = np.where(np.isinf(high[todo]), up, np.where(low[todo] < 0, down, middle))
+        todo = todo[(high[todo] - low[todo] > np.maximum(1, 1e-15 * low[todo])) & (stride < 1e300)]
+        stride *= 2
+    return high

@@ -35,6 +35,10 @@ class Coupling:
         """Whether the family has a `table`."""
         return type(self).table is not Coupling.table
 
+    @property
+    def has_quick_draw(self) -> bool:
+        return type(self).draw is not Coupling.draw
+
     def shape(self, d: Any) -> torch.Size:
         """The shape of the noise."""
         return d.batch_shape + d.event_shape

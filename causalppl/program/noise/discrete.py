@@ -23,6 +23,8 @@ def chances(d: Any) -> tuple[Tensor, Tensor]:
 
 
 def probabilities(d: Any) -> Tensor:
+    """The chance of each category, also for a family that keeps a Categorical inside."""
+    d = next((part for part in vars(d).values() if isinstance(part, torch.distributions.Categorical)), d)
     if "probs" in vars(d):
         return d.probs.double() / d.probs.double().sum(-1, keepdim=True)
     return d.logits.double().softmax(-1)
@@ -124,15 +126,11 @@ class OneHot(Coupling):
     kind = "gumbel"
 
     def value(self, d: Any, noise: Tensor) -> Tensor:
-        return _one_hot(Categorical().value(self._index(d), noise), d.event_shape[0]).to(example(d).dtype)
+        return _one_hot(Categorical().value(d, noise), d.event_shape[0]).to(example(d).dtype)
 
     def noise(self, d: Any, value: Tensor, fresh: Tensor) -> Tensor:
-        return Categorical().noise(self._index(d), value.argmax(-1), fresh)
+        return Categorical().noise(d, value.argmax(-1), fresh)
 
     def log_prob(self, d: Any, value: Tensor) -> Tensor:
-        mass = Categorical().log_prob(self._index(d), value.argmax(-1))
+        mass = Categorical().log_prob(d, value.argmax(-1))
         return torch.where(d.support.check(value), mass, -math.inf)
-
-    @staticmethod
-    def _index(d: Any) -> Any:
-        return next(part for part in vars(d).values() if isinstance(part, torch.distributions.Categorical))

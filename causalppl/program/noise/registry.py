@@ -6,13 +6,14 @@ from collections.abc import Collection
 from functools import cache
 from typing import Any
 
+import numpy as np
 import pyro.distributions as dist
 import torch
 import torch.distributions as td
 from torch import Tensor
 
 from causalppl.errors import CausalError
-from causalppl.program.noise import continuous, counts, discrete, uncoupled
+from causalppl.program.noise import continuous, discrete, laws, uncoupled
 from causalppl.program.noise.composite import Point, Transformed, Wrapped, is_discrete
 from causalppl.program.noise.continuous import Scipy
 from causalppl.program.noise.counts import Count
@@ -26,8 +27,13 @@ def _fraction(noise: Tensor) -> Tensor:
     return below(noise).clamp(max=1 - 2**-24)
 
 
+def _gamma_poisson(d: Any) -> tuple[Tensor, ...]:
+    rate = d.rate.double()
+    return d.concentration, rate / (1 + rate), 1 / (1 + rate)
+
+
 _GAMMA = Scipy("gamma", lambda d: (d.concentration, 0, 1 / d.rate.double()))
-_BINOMIAL = Count("binom", lambda d: (d.total_count, chances(d)[1]), most=lambda d: d.total_count)
+_BINOMIAL = Count(laws.Binomial(), lambda d: (d.total_count, *chances(d)), most=lambda d: d.total_count)
 _FALLING = "decreasing "
 _USERS: list[type] = []
 _REGISTRY: dict[type, Coupling] = {
@@ -44,7 +50,10 @@ _REGISTRY: dict[type, Coupling] = {
     td.HalfCauchy: Scipy("halfcauchy", lambda d: (0, d.scale)),
     td.Cauchy: Scipy("cauchy", lambda d: (d.loc, d.scale)),
     td.Laplace: Scipy(
-        "laplace", lambda d: (d.loc, d.scale), lambda d, z: d.loc - d.scale * z.sign() * (2 * below(-z.abs())).log()
+        "laplace",
+        lambda d: (d.loc, d.scale),
+        lambda d, z: d.loc - d.scale * z.sign() * (2 * below(-z.abs())).log(),
+        lambda x, loc, scale: -np.abs(x - loc) / scale - np.log(2 * scale),
     ),
     td.Gumbel: Scipy("gumbel_r", lambda d: (d.loc, d.scale)),
     dist.Logistic: Scipy("logistic", lambda d: (d.loc, d.scale)),
@@ -53,25 +62,27 @@ _REGISTRY: dict[type, Coupling] = {
     dist.InverseGamma: Scipy("invgamma", lambda d: (d.concentration, 0, d.rate)),
     td.Beta: Scipy("beta", lambda d: (d.concentration1, d.concentration0)),
     td.Weibull: Scipy("weibull_min", lambda d: (d.concentration, 0, d.scale)),
-    td.Pareto: Scipy("pareto", lambda d: (d.alpha, 0, d.scale)),
+    td.Pareto: Scipy(
+        "pareto",
+        lambda d: (d.alpha, 0, d.scale),
+        log_density=lambda x, a, _, s: np.where(x < s, -np.inf, np.log(a / x) - a * np.log(x / s)),
+    ),
     td.FisherSnedecor: Scipy("f", lambda d: (d.df1, d.df2)),
     td.Bernoulli: discrete.Bernoulli(),
     td.Categorical: discrete.Categorical(),
     td.OneHotCategorical: discrete.OneHot(),
     dist.OrderedLogistic: discrete.Ordered(),
     td.Binomial: _BINOMIAL,
-    td.Poisson: Count("poisson", lambda d: (d.rate,)),
-    td.Geometric: Count("geom", lambda d: (chances(d)[1], -1)),
-    td.NegativeBinomial: Count("nbinom", lambda d: (d.total_count, chances(d)[0])),
-    dist.GammaPoisson: Count("nbinom", lambda d: (d.concentration, d.rate / (1 + d.rate.double()))),
+    td.Poisson: Count(laws.Poisson(), lambda d: (d.rate,)),
+    td.Geometric: Count(laws.NegativeBinomial(), lambda d: (1, *chances(d)[::-1])),
+    td.NegativeBinomial: Count(laws.NegativeBinomial(), lambda d: (d.total_count, *chances(d))),
+    dist.GammaPoisson: Count(laws.NegativeBinomial(), _gamma_poisson),
     dist.BetaBinomial: Count(
-        counts.BetaBinomial(),
-        lambda d: (d.total_count, d.concentration1, d.concentration0),
-        most=lambda d: d.total_count,
+        laws.BetaBinomial(), lambda d: (d.total_count, d.concentration1, d.concentration0), most=lambda d: d.total_count
     ),
-    dist.ZeroInflatedPoisson: Count(counts.ZeroInflated("poisson"), lambda d: (d.gate, d.rate)),
+    dist.ZeroInflatedPoisson: Count(laws.ZeroInflated(laws.Poisson()), lambda d: (d.gate, d.rate)),
     dist.ZeroInflatedNegativeBinomial: Count(
-        counts.ZeroInflated("nbinom"), lambda d: (d.gate, d.total_count, chances(d.base_dist)[0])
+        laws.ZeroInflated(laws.NegativeBinomial()), lambda d: (d.gate, d.total_count, *chances(d.base_dist))
     ),
     td.Dirichlet: uncoupled.Dirichlet(_GAMMA),
     td.Multinomial: uncoupled.Multinomial(_BINOMIAL),

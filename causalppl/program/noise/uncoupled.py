@@ -11,9 +11,11 @@ import torch
 import torch.distributions as td
 from torch import Tensor
 
-from causalppl.program.noise.coupling import Coupling
+from causalppl.program.noise.coupling import Coupling, below
 from causalppl.program.noise.discrete import Ordered, probabilities
 from causalppl.program.runtime import seeded
+
+_LEAST = 1e-300
 
 
 class Native(Coupling):
@@ -41,22 +43,29 @@ class Subsample(Coupling):
 
 @dataclass(frozen=True)
 class Dirichlet(Coupling):
+    """Shares of gamma variables. A small concentration a makes those underflow, where their cdf is x^a / a!."""
+
     gamma: Coupling
 
     def value(self, d: Any, noise: Tensor) -> Tensor:
-        return self._shares(d, self.gamma.value(self._parts(d), noise))
+        a = d.concentration.double()
+        log_least = (below(noise.double()).log() + (a + 1).lgamma()) / a
+        return self._shares(d, self.gamma.value(self._parts(d), noise), log_least)
 
     def draw(self, d: Any, noise: Tensor, rng: np.random.Generator) -> Tensor:
-        return self._shares(d, self.gamma.draw(self._parts(d), noise, rng))
+        log_least = math.log(_LEAST) + below(noise.double()).log() / d.concentration
+        return self._shares(d, self.gamma.draw(self._parts(d), noise, rng), log_least)
 
     @staticmethod
     def _parts(d: Any) -> Any:
         return td.Gamma(d.concentration.double(), 1.0, validate_args=False)
 
     @staticmethod
-    def _shares(d: Any, parts: Tensor) -> Tensor:
+    def _shares(d: Any, parts: Tensor, log_least: Tensor) -> Tensor:
         dtype = d.concentration.dtype
-        return (parts / parts.sum(-1, keepdim=True)).to(dtype).clamp(min=torch.finfo(dtype).tiny)
+        return (
+            torch.where(parts < _LEAST, log_least, parts.log()).softmax(-1).to(dtype).clamp(min=torch.finfo(dtype).tiny)
+        )
 
 
 @dataclass(frozen=True)
@@ -75,11 +84,11 @@ class Multinomial(Coupling):
         counts = value.double()
         ways = (counts.sum(-1) + 1).lgamma() - (counts + 1).lgamma().sum(-1)
         possible = (counts.sum(-1) == d.total_count) & (counts >= 0).all(-1) & (counts == counts.round()).all(-1)
-        return torch.where(possible, ways + torch.xlogy(counts, d.probs.double()).sum(-1), -math.inf)
+        return torch.where(possible, ways + torch.xlogy(counts, probabilities(d)).sum(-1), -math.inf)
 
     @staticmethod
     def _counts(d: Any, noise: Tensor, take: Any) -> Tensor:
-        p = d.probs.double()
+        p = probabilities(d)
         shares = (p / p.flip(-1).cumsum(-1).flip(-1)).nan_to_num().clamp(max=1)
         left, counts = torch.full_like(p[..., 0], d.total_count), []
         for share, z in zip(shares.unbind(-1), noise.unbind(-1), strict=True):
