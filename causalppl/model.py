@@ -162,7 +162,8 @@ class SCM:
         self, name: str, *, method: str | None = None, n: int | None = None, seed: int | None = 0
     ) -> Table:
         """The probability of each state of a discrete variable, by state name where it has names."""
-        return self._ask(lambda s, o: distribution.distribution(s, name, o), Options(method, n, seed or 0), [name])
+        options = Options(method, n, seed or 0)
+        return self._ask(lambda s, o: distribution.distribution(s, name, o), options, [name], is_probability=True)
 
     def effect(
         self,
@@ -381,7 +382,7 @@ class SCM:
         """`worlds` has, for each curve, how to get the model at a value and what that means."""
         target = targets.outcome(self._situation, outcome)
         curves = {
-            kind: {value: world({treatment: value})._mean(target, options) for value in values}
+            kind: _curve({value: world({treatment: value}) for value in values}, treatment, target, options)
             for kind, (world, _) in worlds.items()
         }
         meanings = {kind: meaning for kind, (_, meaning) in worlds.items()}
@@ -399,6 +400,21 @@ class SCM:
             (),
             is_probability=True,
         )
+
+
+def _curve(models: Mapping[Any, SCM], treatment: str, target: targets.Target, options: Options) -> dict[Any, Estimate]:
+    """The mean in the model for each value of the treatment. Where they have the same units, that is one query."""
+    first = next(iter(models.values()))
+    if first._situation.layers[-1].evidence:
+        return {value: model._mean(target, options) for value, model in models.items()}
+    labels = {value: target.expected(model._situation) for value, model in models.items()}
+    table = first._ask(
+        lambda s, o: queries.curve(s, treatment, labels, target, o),
+        options,
+        target.reads,
+        is_probability=target.is_event,
+    )
+    return dict(table.estimates)
 
 
 def _refitted(original: SCM, situation: Situation) -> SCM:

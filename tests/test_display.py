@@ -5,12 +5,13 @@ import sys
 from html.parser import HTMLParser
 
 import numpy as np
+import pandas as pd
 import pyro
 import pyro.distributions as dist
 import pytest
 from pytest import approx
 
-from causalppl import CausalError, CausalGraph, estimate, load, parameter, scm
+from causalppl import CausalError, CausalGraph, estimate, load, parameter, scm, show
 
 
 @scm
@@ -139,3 +140,25 @@ def test_show_in_a_script_prints_and_writes_pictures(tmp_path):
     out = subprocess.run([sys.executable, "mine.py"], cwd=tmp_path, capture_output=True, text=True, check=True).stdout
     assert out.replace("\\", "/").splitlines() == ["hi", "a -> b", "[pictures/mine-1.svg]", "[pictures/mine-2.svg]"]
     assert all("<svg" in (tmp_path / "pictures" / f"mine-{i}.svg").read_text() for i in (1, 2))
+
+
+def test_show_prints_a_frame_whatever_its_columns_are_called(capsys):
+    show(frame := pd.DataFrame({"summary": [1], "savefig": [2], "_repr_svg_": [3]}))
+    assert capsys.readouterr().out == f"{frame}\n"
+
+
+@pytest.mark.parametrize("seen", [{}, {"y": 2.0}])
+@pytest.mark.parametrize("count", [3, 9])
+def test_a_curve_has_the_answers_of_its_single_queries(seen, count):
+    @scm
+    def story():
+        z = pyro.sample("z", dist.Normal(0.0, 1.0).expand([100]).to_event(1)).mean()
+        x = pyro.sample("x", dist.Normal(z, 1.0))
+        pyro.sample("y", dist.Normal(x * pyro.sample("slope", dist.Laplace(x + z, 1.0)), 1.0))
+
+    doses, units = np.linspace(0, 1, count).tolist(), story.condition(seen) if seen else story
+    curve = units.dose_response("x", "y", doses, n=1000)["do"]
+    for dose in doses[:2] + doses[-1:]:
+        alone = (units.counterfactual if seen else units.do)(x=dose).mean("y", n=1000)
+        assert (curve[dose].value, curve[dose].stderr) == approx((alone.value, alone.stderr))
+        assert (curve[dose].label, curve[dose].assumptions) == (alone.label, alone.assumptions)

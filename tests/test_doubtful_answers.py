@@ -181,3 +181,58 @@ def test_tails_that_leave_a_mean_are_answered():
     model = contaminated(0.5, lambda x: dist.StudentT(3.0, x, 1.0))
     close(model.mean("y"), 0)
     close(model.mean(lambda y: 0.001 * y.sign() + (y - 2000).relu()), 0)
+
+
+@pytest.mark.parametrize("rows", [3, 3000])
+@pytest.mark.parametrize("chance", [1, 1e-5])
+def test_a_heavy_tail_in_the_last_row_alone_is_refused(rows, chance):
+    @scm
+    def story():
+        x, outlier = normal("x"), coin("outlier", chance)
+        pyro.sample("y", dist.Cauchy(x, 1.0) if outlier and x > 2 else dist.Normal(x, 1.0))
+
+    x = torch.linspace(-2, 1.9, rows)
+    assert (abs(story.condition_each({"x": x}).mean("y", n=400).value - x.numpy()) < 0.3).all()
+    x[-1] = 3
+    with pytest.raises(CausalError, match="heavy"):
+        story.condition_each({"x": x}).mean("y", n=None if rows == 3 else 400)
+
+
+@pytest.mark.parametrize(("rows", "n"), [(7, None), (1000, 300)])
+def test_a_ratio_has_no_mean_in_any_row(rows, n):
+    model = scm(lambda: pyro.deterministic("ratio", normal("top") / normal("bottom", 10 * normal("x"))))
+    x = torch.linspace(2, 3, rows)
+    close(model.condition_each({"x": x}).mean("ratio", n=n), 0, slack=0.005)
+    x[-1] = 0
+    with pytest.raises(CausalError, match="heavy"):
+        model.condition_each({"x": x}).mean("ratio", n=n)
+
+
+def test_a_ratio_has_no_mean_in_any_element():
+    model = scm(lambda: pyro.deterministic("ratio", 1 / normal("bottom", 20.0 * (torch.arange(9) < 8))))
+    with pytest.raises(CausalError, match="heavy"):
+        model.mean("ratio")
+
+
+def test_skewed_rows_and_sharp_evidence_are_no_heavy_tails():
+    x = torch.linspace(-1, 1, 300)
+    skewed = scm(lambda: pyro.sample("y", dist.LogNormal(normal("x"), 1.5))).condition_each({"x": x})
+    assert (skewed.mean("y", n=1000).value / (x + 1.125).exp().numpy()).mean() == pytest.approx(1, abs=0.02)
+    sharp = scm(lambda: normal("y", pyro.sample("t", dist.StudentT(30.0)) + normal("u", 0.0, 10.0), 0.5))
+    assert abs(sharp.condition_each({"y": x}).mean("t", n=200).value.mean()) < 0.03
+
+
+@pytest.mark.parametrize("first", [dist.Normal(-3.0, 1.0), dist.Bernoulli(0.01)])
+def test_a_story_raises_for_the_last_row_too(first):
+    @scm
+    def story():
+        x, z = pyro.sample("x", first), coin("z")
+        coin("y", 0.2 + z / 2)
+        if x > 0.5 and z:
+            raise KeyError("too large")
+
+    x = torch.linspace(-1, 0, 500) * isinstance(first, dist.Normal)
+    close(story.condition_each({"x": x}).mean("y", n=1000), 0.45)
+    x[-1] = 1
+    with pytest.raises(KeyError):
+        story.condition_each({"x": x}).mean("y", n=1000)

@@ -102,3 +102,12 @@ def test_a_transform_that_remembers_its_inverse_is_rebuilt_with_it():
 
     assert abs(story.condition(y=2).mean("x").value - 1) < 0.03
     assert story.condition(x=1, y=2).counterfactual(x=3).mean("y").value == 4
+
+
+def test_vmap_without_its_parsing():
+    def function(x, y):
+        return [x @ y, torch.ones(2)]
+
+    x, y = torch.rand(2, 5, 3)
+    torch.testing.assert_close(private.flat_vmap(function, (x, y), "error"), torch.vmap(function)(x, y))
+    assert len(private.flat_vmap(lambda _: torch.rand(()), [x], "different").unique()) == 5

@@ -56,19 +56,19 @@ class Answer(NamedTuple):
     assumptions: tuple[str, ...]
 
 
-def plans(situation: Situation, ask: Ask, options: Options) -> list[Plan]:
+def plans(situation: Situation, ask: Ask, options: Options, apart: bool = False) -> list[Plan]:
     """One plan for each pattern of empty cells."""
     structure, recording = situation.story.current()
     clamp, recorded = options.method != "rejection", Cases(situation.story.program, recording)
-    return [Plan(situation, structure, rows, ask, clamp, recorded) for rows in situation.patterns()]
+    return [Plan(situation, structure, rows, ask, clamp, recorded, apart) for rows in situation.patterns()]
 
 
 def assumptions(plans: Sequence[Plan], jointly: bool = False) -> tuple[str, ...]:
     return tuple(dict.fromkeys(text for plan in plans for text in plan.assumptions(jointly)))
 
 
-def expectations(situation: Situation, ask: Ask, options: Options) -> Answer:
-    made = plans(situation, ask, options)
+def expectations(situation: Situation, ask: Ask, options: Options, apart: bool = False) -> Answer:
+    made = plans(situation, ask, options, apart)
     refuse_data(situation, made[0].structure)
     parts, methods = zip(*(_expectations(plan, options) for plan in made), strict=True)
     numbers = parts[0]
@@ -111,7 +111,7 @@ def _expectations(plan: Plan, options: Options) -> tuple[list[np.ndarray], str]:
     means = Means(plan)
     method = simulate(plan, means, options.method, options.n, options.seed)
     if not means.binary:
-        refuse_heavy_tails(plan, options.seed)
+        refuse_heavy_tails(plan, means, options.seed)
     return [torch.stack(mean).numpy() for mean in means.results()], method
 
 
@@ -137,7 +137,7 @@ def _determined(plan: Plan, options: Options) -> list[np.ndarray] | None:
     means, todo, turn = Means(plan), plan.all_rows, 0
     for particles in (1, 64, 4096):  # Other noise may still decide whether a unit can have the evidence.
         unmet = []
-        for rows in todo.split(max(1, plan.engine.chunk(plan.nodes) // particles)):
+        for rows in todo.split(max(1, plan.chunk() // particles)):
             batch = plan.start(rows, particles, (options.seed, turn := turn + 1))
             batch.weighs = False
             draws = Draws(batch, rows, plan.simulate(batch))
@@ -174,7 +174,7 @@ def units(plan: Plan, options: Options) -> tuple[list[Tensor], str]:
 
 def _directly(plan: Plan, n: int, seed: int) -> list[Tensor] | None:
     """Units straight from the story, which is right as long as they all have the same weight."""
-    chunk, parts = plan.engine.chunk(plan.nodes), []
+    chunk, parts = plan.chunk(), []
     # The evidence may be an earlier sample with the same seed, whose noise must not come up again.
     stream = (seed, len(plan.evidence)) if plan.evidence else seed
     for turn, rows in enumerate(plan.all_rows.split(max(1, chunk // n))):

@@ -41,7 +41,8 @@ class Exact:
                 self._states[node] = plan.evidence[node].cpu().double().numpy()
                 self._likelihoods[node] = tables.likelihood(plan.engine, node, inputs, plan.evidence[node][0])
         if plan.structure.fragile:  # Tables do not show where the story raises.
-            plan.simulate(plan.start(plan.all_rows[:1], 10_000, "check"))
+            for rows in plan.distinct_rows.split(10_000):
+                plan.simulate(plan.start(rows, max(1, 10_000 // len(plan.distinct_rows)), "check"))
 
     def distribution(self, node: Node) -> tuple[np.ndarray, np.ndarray]:
         """The node's states, and their probabilities in each row."""

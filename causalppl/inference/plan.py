@@ -21,11 +21,13 @@ from causalppl.program.engine import LOOP_UNITS, Engine, NeedsLoop
 from causalppl.program.functions import Function
 from causalppl.program.network import Network, Node, World, ancestors, rule_for
 from causalppl.program.noise import agree, check_coupled
+from causalppl.program.schedule import Schedule, capacity
 from causalppl.program.structure import Family, Structure
 
 #: A sum of nodes with these signs. Its expectation is one answer.
 Quantity = Sequence[tuple[int, Node]]
-_CHECKED_ROWS = 200
+_CHECKED_UNITS = 200
+_FULL_SPEED = 30_000  # In smaller batches, calling an operation costs more than its work.
 _TRUE = torch.ones(1, dtype=torch.bool)
 
 
@@ -33,7 +35,8 @@ class Plan:
     """`rows` are the table rows that it covers; `ask` builds the quantities, and with them any further worlds.
 
     Without `clamp`, seen variables are drawn like the others and then compared with the evidence. The plans
-    of one query share the `recorded` runs of the story.
+    of one query share the `recorded` runs of the story. If the quantities are `apart`, each stands for a query of its
+    own, and they need not describe the same units.
     """
 
     def __init__(
@@ -44,8 +47,10 @@ class Plan:
         ask: Callable[[Plan], Sequence[Quantity]],
         clamp: bool = True,
         recorded: Cases | None = None,
+        apart: bool = False,
     ) -> None:
         self.situation, self.structure, self.rows, self.clamp = situation, structure, rows, clamp
+        self._apart = apart
         self.network = Network(situation.story, structure)
         self.engine = Engine(self.network, recorded=recorded)
         #: The values seen at each node: one row for all units, or one for each of `rows`.
@@ -117,15 +122,16 @@ class Plan:
         if not tests:
             return
         nodes = ancestors([self.network.node(world, name) for world, group in tests for name in group])
-        engine, rows = Engine(self.network, recorded=recorded), self.all_rows[:_CHECKED_ROWS]
-        try:
-            batch = self.start(rows, 2 * LOOP_UNITS // len(rows), "branches")
-            engine.fill(batch, nodes, patient=False)
-        except NeedsLoop:
-            batch = self.start(rows, _CHECKED_ROWS // len(rows), "branches")
-            engine.fill(batch, nodes)
-        for world, group in tests:
-            engine.check_group(batch, world, group)
+        engine = Engine(self.network, recorded=recorded)
+        for rows in self.distinct_rows.split(2 * LOOP_UNITS):
+            try:
+                batch = self.start(rows, 2 * LOOP_UNITS // len(rows), "branches")
+                engine.fill(batch, nodes, patient=False)
+            except NeedsLoop:
+                batch = self.start(rows, max(1, _CHECKED_UNITS // len(rows)), "branches")
+                engine.fill(batch, nodes)
+            for world, group in tests:
+                engine.check_group(batch, world, group)
 
     @cached_property
     def targets(self) -> list[Node]:
@@ -147,8 +153,40 @@ class Plan:
         return torch.arange(len(self.rows))
 
     @cached_property
+    def distinct_rows(self) -> Tensor:
+        """The first of each set of rows that have the same evidence."""
+        size = len(self.rows)
+        first, labels = np.zeros(1, dtype=np.int64), np.zeros(size, dtype=np.int64)
+        for column in (c for seen in self.evidence.values() if len(seen) > 1 for c in seen.reshape(size, -1).T):
+            if len(first) < size:
+                codes = np.unique(column.cpu().numpy(), return_inverse=True)[1]
+                _, first, labels = np.unique(labels * size + codes, return_index=True, return_inverse=True)
+        return torch.from_numpy(np.sort(first))
+
+    @cached_property
+    def _schedule(self) -> Schedule:
+        return Schedule(self.nodes, {*self.evidence, *self.targets}, self.structure.rank)
+
+    def _lean_schedule(self) -> Schedule | None:
+        """Pinning goes back to earlier values, so it needs them all."""
+        return self._schedule if self.engine.can_forget and not self.pins.pivots else None
+
+    def chunk(self, lean: bool = False) -> int:
+        """How many units to simulate at once."""
+        return self.engine.chunk(self.nodes, self._lean_schedule() if lean else None)
+
+    def worlds_that_fit(self, target: Node) -> int:
+        """In how many worlds at once a target like this can be computed before its batches grow too small."""
+        nodes = ancestors(kept := {*self.evidence, target})
+        schedule = Schedule(nodes, kept, self.structure.rank) if self.engine.can_forget else None
+        return max(1, capacity(nodes, schedule) // _FULL_SPEED)
+
+    @cached_property
     def _shared(self) -> set[str]:
-        return self.shared_among(self.nodes)
+        if not self._apart:
+            return self.shared_among(self.nodes)
+        each = (ancestors([*self.evidence, *(node for _, node in quantity)]) for quantity in self.quantities)
+        return set().union(*map(self.shared_among, each))
 
     @staticmethod
     def shared_among(nodes: Iterable[Node]) -> set[str]:
@@ -168,10 +206,18 @@ class Plan:
             observed[node] = seen[:, None].expand(len(rows), particles, *seen.shape[1:]).flatten(0, 1)
         return Batch(Noise(size, (seed, int(self.rows[0])), draws), observed, self._shared, explicit=draws is not None)
 
-    def simulate(self, batch: Batch, nodes: Sequence[Node] | None = None, patient: bool = True) -> Tensor | None:
-        """Fill the batch, and return each unit's log weight if there is evidence."""
+    def simulate(
+        self, batch: Batch, nodes: Sequence[Node] | None = None, patient: bool = True, lean: bool = False
+    ) -> Tensor | None:
+        """Fill the batch, and return each unit's log weight if there is evidence.
+
+        If `lean`, only the targets' values may be left, and `NeedsLoop` can be raised even if `patient`.
+        """
         self.pins.solve(batch, patient)
-        self.engine.fill(batch, self.nodes if nodes is None else nodes, patient)
+        if lean and (schedule := self._lean_schedule()):
+            self.engine.fill(batch, schedule.nodes, patient, schedule.spent)
+        else:
+            self.engine.fill(batch, self.nodes if nodes is None else nodes, patient)
         if nodes is None:
             self.engine.check(batch, self.nodes)
         if batch.log_weight is not None and not (batch.log_weight < torch.inf).all():

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from itertools import islice
+from typing import Any
+
 import numpy as np
 import torch
 
@@ -10,7 +14,7 @@ from causalppl.inference.choose import Answer, Options
 from causalppl.inference.plan import Plan, Quantity
 from causalppl.inference.situation import Situation
 from causalppl.inference.targets import Target
-from causalppl.results import Estimate, Samples
+from causalppl.results import Estimate, Samples, Table
 
 
 def as_estimate(situation: Situation, label: str, answer: Answer, numbers: np.ndarray) -> Estimate:
@@ -23,6 +27,25 @@ def as_estimate(situation: Situation, label: str, answer: Answer, numbers: np.nd
 def mean(situation: Situation, target: Target, options: Options) -> Estimate:
     answer = choose.expectations(situation, lambda plan: [[(1, target.node(plan, plan.world))]], options)
     return as_estimate(situation, target.expected(situation), answer, answer.numbers[0])
+
+
+def curve(situation: Situation, treatment: str, labels: Mapping[Any, str], target: Target, options: Options) -> Table:
+    """The mean at each value of the treatment that has a label. The situation's last world must have no evidence.
+
+    The values share the run of the story, the evidence, the noise, and whatever the treatment does not change.
+    """
+    estimates: dict[Any, Estimate] = {}
+
+    def ask(plan: Plan) -> list[Quantity]:
+        nodes = (target.node(plan, plan.changed({treatment: value})) for value in labels if value not in estimates)
+        first = next(nodes)
+        return [[(1, node)] for node in (first, *islice(nodes, plan.worlds_that_fit(first) - 1))]
+
+    while len(estimates) < len(labels):
+        answer = choose.expectations(situation, ask, options, apart=True)
+        for value, numbers in zip(list(labels)[len(estimates) :], answer.numbers, strict=False):
+            estimates[value] = as_estimate(situation, labels[value], answer, numbers)
+    return Table(estimates)
 
 
 def sample(situation: Situation, options: Options, names: list[str] | None = None) -> Samples:

@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -33,12 +34,11 @@ class WideNoise(Noise):
     def get(self, key: NoiseKey, device: torch.device) -> Tensor:
         if key not in self.draws and key[0] in self._names and 0 not in key[2]:
             z = super().get(key, device)
-            chosen = torch.from_numpy(self.generator((key, "wide")).random(z.shape) < self._share).to(device)
-            z = self.draws[key] = torch.where(chosen, _WIDTH * z, z)
-            wide = math.log(self._share / _WIDTH) + 0.5 * (1 - _WIDTH**-2) * z.double().square()
-            self.log_ratio -= (
-                wide.logaddexp(wide.new_tensor(math.log1p(-self._share))).reshape(self.size, -1).sum(1).cpu()
-            )
+            chosen = np.flatnonzero(self.generator((key, "wide")).random(z.shape) < self._share)
+            z.view(-1)[torch.from_numpy(chosen).to(device)] *= _WIDTH
+            wide = z.double().square_().mul_(0.5 * (1 - _WIDTH**-2)).exp_().mul_(self._share / _WIDTH)
+            log_ratio = wide.add_(1 - self._share).log_()
+            self.log_ratio -= (log_ratio if z.dim() == 1 else log_ratio.flatten(1).sum(1)).cpu()
         return super().get(key, device)
 
 
@@ -47,7 +47,7 @@ def widened(plan: Plan, batch: Batch, rows: Tensor) -> Draws:
     sizes = {n.noise: math.prod(f.noise[1]) for n in plan.nodes if n.noise in plan.widened for f in plan.families(n)}
     batch.noise = noise = WideNoise(batch.noise, sizes, min(0.5, 1 / max(1, sum(sizes.values()))))
     batch.shared = {*batch.shared, *sizes}  # Quick samplers would ignore the noise.
-    log_weight = plan.simulate(batch)
+    log_weight = plan.simulate(batch, lean=True)
     return Draws(batch, rows, noise.log_ratio if log_weight is None else noise.log_ratio + log_weight)
 
 
@@ -85,12 +85,12 @@ def _none(log_evidence: Tensor) -> tuple[Tensor, Tensor]:
 
 def _compare(plan: Plan, summary: Summary, effective: Tensor, log_evidence: Tensor, seed: int) -> tuple[Tensor, Tensor]:
     totals, means = Totals(len(plan.rows)), Means(plan) if isinstance(summary, Means) else None
-    chunk = plan.engine.chunk(plan.nodes)
+    chunk = plan.chunk(lean=True)
     most = min(_LOOP_UNITS, int(effective.median()) // 5) if plan.engine.loops else _UNITS
     particles = min(chunk, max(100, min(most, 50 * _UNITS // (plan.situation.rows or 1))))
     for turn, rows in enumerate(plan.all_rows.split(max(1, chunk // particles))):
         draws = widened(plan, plan.start(rows, particles, (seed, "scout", turn)), rows)
-        totals.add(rows, draws.weights())
+        totals.add(draws)
         if means:
             means.add(draws)
     scouted = totals.top + (totals.first / particles).log()

@@ -43,21 +43,24 @@ def weigh(plan: Plan, summary: Summary, rows: Tensor, n: int | None, seed: objec
     draws_of = torch.zeros(len(plan.rows))
     with tqdm(desc="Sampling", delay=2, leave=False, unit="unit", unit_scale=True, disable=None) as progress:
         while len(active):
-            sizes, chunk = _sizes(plan, n, len(active), last_resort), plan.engine.chunk(plan.nodes)
+            sizes, chunk = _sizes(plan, n, len(active), last_resort), plan.chunk(lean=True)
             particles = min(chunk, _still_needed(sizes, float(totals.effective[active].median()), drawn))
             try:
                 for some in active.split(max(1, chunk // particles)):
+                    patient = n is not None or turn > 0
                     batch = plan.start(some, particles, (seed, turn := turn + 1))
                     if plan.widened:
                         draws = widened(plan, batch, some)
                     else:
-                        draws = Draws(batch, some, plan.simulate(batch, patient=n is not None or turn > 1))
-                    totals.add(some, draws.weights())
+                        draws = Draws(batch, some, plan.simulate(batch, patient=patient, lean=True))
+                    totals.add(draws)
+                    draws_of[some] += particles
                     summary.add(draws)
                     progress.update(batch.size)
             except NeedsLoop:
+                turn -= patient or batch.size <= LOOP_UNITS  # The same units again, since one may have a fault.
                 continue
-            draws_of[active] = drawn = drawn + particles
+            drawn += particles
             effective = totals.effective[active]
             hopeful = ((effective + 3) * sizes.limit / drawn >= sizes.fewest) & (drawn < sizes.limit)
             goal = sizes.wanted if drawn < sizes.budget else sizes.fewest

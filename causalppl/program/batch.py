@@ -109,6 +109,12 @@ class Batch:
     def noise_for(self, key: NoiseKey, device: torch.device) -> Tensor:
         return self.settled[key] if key in self.settled else self.noise.get(key, device)
 
+    def release(self, name: str) -> None:
+        """Free a variable's noise, which nothing will ask for again."""
+        self.noise.release(name)
+        for key in [key for key in self.settled if key[0] == name]:
+            del self.settled[key]
+
     def fresh(self, key: NoiseKey, coupling: Coupling, device: torch.device) -> Tensor:
         """The draws with which a coupling picks among the noises that give one value."""
         if coupling.one_to_one:

@@ -20,7 +20,7 @@ from torch import Tensor
 from causalppl.program.mechanism import all_true, as_drawn
 from causalppl.program.noise import coupling_of, example
 from causalppl.program.recording import Enough, Recording, Step
-from causalppl.program.runtime import Site, core
+from causalppl.program.runtime import Site, core, isolated
 from causalppl.program.tape import Replay, vectorised
 from causalppl.program.tape.nodes import FIRST_INPUT, STRAY, content, upstream
 from causalppl.program.tape.operations import MOVES, name_of
@@ -140,6 +140,14 @@ class Cases:
         self._generator = torch.Generator().manual_seed(0)
         if first is not None:
             self._add(first)
+
+    @property
+    def never_branches(self) -> bool:
+        """Whether one run holds for every unit."""
+        if not self.recordings:
+            with isolated():
+                self._add(self._record(lambda _: None, 0, None))
+        return self.recordings[0].error is None and not self.recordings[0].tape.guards
 
     def split(
         self, name: str, parents: Mapping[str, Tensor], context: Context, most: int

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import reduce
 from typing import Any
@@ -19,10 +19,10 @@ from causalppl.program.mechanism import all_valid, finish, inputs_of, log_likeli
 from causalppl.program.network import Network, Node, World
 from causalppl.program.noise import coupling_of, example, family_of
 from causalppl.program.noise.uncoupled import Native
+from causalppl.program.schedule import Schedule, capacity
 from causalppl.program.structure import Family
 from causalppl.program.tape.nodes import FINE
 
-_CHUNK_NUMBERS = 2**25
 _CHUNK_UNITS = 2**17
 LOOP_UNITS = 10_000
 _CHECKED = 1000
@@ -30,7 +30,7 @@ _CERTAIN = torch.zeros((), dtype=torch.float64)
 
 
 class NeedsLoop(Exception):
-    """The batch is too large for the loop, which the engine has only now found that it needs."""
+    """The batch is too large or too lean for the loop, which the engine has only now found that it needs."""
 
 
 class Engine:
@@ -50,6 +50,11 @@ class Engine:
     def loops(self) -> bool:
         return bool(self._looped) or not self._batched
 
+    @property
+    def can_forget(self) -> bool:
+        """Whether a node needs only its inputs. A new run of the story, to record or to loop, needs every value."""
+        return not self.loops and not self.network.structure.fragile and self._story.never_branches
+
     @contextmanager
     def without_new_loop(self) -> Iterator[None]:
         """Within this, what cannot be batched raises, unless the query needs the loop anyway."""
@@ -59,20 +64,21 @@ class Engine:
         finally:
             self._may_loop = True
 
-    def chunk(self, nodes: Sequence[Node]) -> int:
-        """How many units to compute at once. Each node's value and noise stay, and its workings do not."""
-        kept = sum(2 * node.variable.example.numel() if node.variable else 4 for node in nodes)
-        cost = kept + max((node.variable.cost for node in nodes if node.variable), default=0)
-        return max(1, min(LOOP_UNITS if self.loops else _CHUNK_UNITS, _CHUNK_NUMBERS // max(1, cost)))
+    def chunk(self, nodes: Sequence[Node], schedule: Schedule | None = None) -> int:
+        """How many units to compute at once."""
+        return min(LOOP_UNITS if self.loops else _CHUNK_UNITS, capacity(nodes, schedule))
 
-    def fill(self, batch: Batch, nodes: Sequence[Node], patient: bool = True) -> None:
-        """Compute the nodes, which come inputs first. Unless `patient`, do not start a long loop unannounced."""
+    def fill(
+        self, batch: Batch, nodes: Sequence[Node], patient: bool = True, spent: Mapping[Node, list[Node]] | None = None
+    ) -> None:
+        """Compute the nodes, which come inputs first. Unless `patient`, do not start a long loop unannounced.
+
+        With a schedule's `spent`, values and noise are freed after their last use.
+        """
+        last_user = {node.noise: node for node in nodes}
         with runtime.isolated(), torch.no_grad():
             for position, node in enumerate(nodes):
                 if node in batch.columns:
-                    continue
-                if node.value is not None:
-                    batch.columns[node] = Column(node.value.expand(batch.size, *node.value.shape))
                     continue
                 try:
                     self._fill(batch, node)
@@ -80,10 +86,14 @@ class Engine:
                     if not self._may_loop:
                         raise
                     self._looped.add(node.name if node.natural else node)
-                    if not patient and batch.size > LOOP_UNITS:
+                    if (not patient and batch.size > LOOP_UNITS) or (spent and node.natural):
                         raise NeedsLoop from None
                     rest = [n for n in nodes[position:] if n not in batch.columns] if node.natural else [node]
                     loop.fill(self.network, batch, rest, self.families)
+                if last_user[node.noise] is node and (spent or not (batch.explicit or node.noise in batch.shared)):
+                    batch.release(node.noise)
+                for source in spent[node] if spent else ():
+                    del batch.columns[source]
 
     def check(self, batch: Batch, nodes: Sequence[Node]) -> None:
         """Let the story raise where it would for these units, also at a test that no variable depends on."""
@@ -118,6 +128,9 @@ class Engine:
         return self._functions[node].split(RESULT, inputs, context, most)
 
     def _fill(self, batch: Batch, node: Node) -> None:
+        if node.value is not None:
+            batch.columns[node] = Column(node.value.expand(batch.size, *node.value.shape))
+            return
         columns = {name: batch.column(source) for name, source in node.inputs.items()}
         inputs = inputs_of(node, {name: column for name, column in columns.items() if column})
 
@@ -145,8 +158,6 @@ class Engine:
             filler = node.variable.example if node.variable else parts[0][1][0] if parts else _CERTAIN
             batch.columns[node] = _assemble(parts, batch.size, filler)
         finish(batch, node)
-        if not (batch.explicit or node.noise in batch.shared):
-            batch.noise.release(node.noise)
 
 
 def _draw(batch: Batch, node: Node, case: Case, inputs: dict[str, Tensor], units: Units, number: int) -> Tensor:
@@ -156,7 +167,7 @@ def _draw(batch: Batch, node: Node, case: Case, inputs: dict[str, Tensor], units
     if batch.compact and node.noise not in batch.shared and coupling.kind == "gumbel" and coupling.shape(d)[-1] > 8:
         explicit = False  # Its quick draw is a function of the noise too.
     noise = batch.noise_for(noise_key(node.noise, coupling, d, explicit), example(d).device)[units]
-    if explicit:
+    if explicit or not (coupling.has_quick_draw or isinstance(coupling, Native)):
         value, valid = case.apply(lambda d, z: (coupling.value(d, z), validity(d)), inputs, units, noise)
     elif isinstance(coupling, Native):
         with runtime.seeded(batch.noise.stream((node.noise, number)), noise.device):

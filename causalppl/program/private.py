@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,6 +11,8 @@ import torch
 from pyro.params.param_store import _MODULE_NAMESPACE_DIVIDER
 from pyro.poutine import runtime
 from pyro.poutine.util import site_is_subsample
+from torch._C._functorch import _add_batch_dim, _remove_batch_dim
+from torch._functorch import vmap
 from torch.utils._python_dispatch import TorchDispatchMode
 
 Message = dict[str, Any]
@@ -46,6 +48,17 @@ def fresh_plates() -> Iterator[None]:
         yield
     finally:
         allocator._stack = outer
+
+
+def flat_vmap(function: Callable[..., Any], batches: Sequence[torch.Tensor], randomness: str) -> Any:
+    """`torch.vmap` for a function that gives a tensor or a list of them. Parsing nests is most of its cost."""
+    vmap.lazy_load_decompositions()
+    [size] = {batch.shape[0] for batch in batches}
+    with vmap.vmap_increment_nesting(size, randomness) as level:
+        results = function(*(_add_batch_dim(batch, 0, level) for batch in batches))
+        if isinstance(results, torch.Tensor):
+            return _remove_batch_dim(results, level, size, 0)
+        return [_remove_batch_dim(result, level, size, 0) for result in results]
 
 
 class KernelMode(TorchDispatchMode):

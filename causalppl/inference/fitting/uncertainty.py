@@ -58,7 +58,7 @@ def answer(
         runs = [[run.get(key) for run in each] for each in ([centre], drawn, ends)]
         found = [_stacked(each, "value", estimate) for each in runs]
         moved = _beyond_error(found[2], _stacked(runs[2], "stderr", estimate))
-        parts[key] = _widened(estimate, fit, found[1] - found[0], moved, is_probability or isinstance(full, Table))
+        parts[key] = _widened(estimate, fit, found[1] - found[0], moved, is_probability)
         parts[key] = _without_plate(parts[key], situation)
     whole: Any = Table(parts) if isinstance(full, Table) else parts.get(None) or Mediation(**parts)
     return whole

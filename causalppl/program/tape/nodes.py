@@ -11,6 +11,8 @@ import pyro
 import torch
 from torch import Tensor
 
+from causalppl.program import private
+
 # A mask has one bit for each input of a tape, above these two.
 LEARNED = 1  # comes from a trainable parameter, whose present value may not last
 STRAY = 2  # comes from random numbers drawn outside pyro.sample
@@ -186,4 +188,4 @@ def vectorised(function: Callable[..., Any], *batches: Tensor, random: bool = Fa
     """Apply a function of one unit's tensors to every unit, with the unit dimension hidden from it."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "There is a performance drop")
-        return torch.vmap(function, randomness="different" if random else "error")(*batches)
+        return private.flat_vmap(function, batches, "different" if random else "error")
