@@ -118,7 +118,9 @@ def test_a_fit_in_stretches_is_the_whole_fit(binary):
     y, basis = 1.0 * (y > 3) if binary else y, Basis(x)
     whole, (fitted, added) = regress(basis, y, binary=binary), streamed(basis, y, binary, 100)
     assert np.abs(fitted - whole.fitted).mean() < 1e-3
-    assert added(slice(20_000, 30_000)) == pytest.approx(whole.chosen[:, 20_000:30_000])
+    assert added(slice(20_000, 30_000)) == pytest.approx(
+        np.array([term.values[20_000:30_000] for term in whole.chosen])
+    )
 
 
 def test_logistic_regression_recovers_its_coefficients():

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cache, reduce
+from functools import cache, partial, reduce
 
 import numpy as np
 
 from causalppl.errors import CausalError
 from causalppl.estimation import overlap
+from causalppl.estimation.locality import locally_adjusted
 from causalppl.estimation.nuisance import Clusters, Covariates, Fit, Learners
 from causalppl.estimation.overlap import Overlap, PoorOverlap
 from causalppl.estimation.scores import Answer, Balance, Comparison, Estimator, Score
-from causalppl.estimation.sensitivity import Sensitivity
 from causalppl.stats.basis import Basis
 
 LEAST_ROWS = 5
@@ -41,7 +41,7 @@ class Arms:
         sizes = 2.0 * np.maximum([len(rows) for rows in self.members], LEAST_ROWS)[:, None]
         floors = sizes / len(codes) * np.minimum(5 / (np.sqrt(sizes) * np.log(sizes)), 0.25)
         # Far in a term's tail, both regressions can be wild at once. Such rows are few, and get no great weight.
-        reach = reduce(np.maximum, map(np.abs, self.terms), np.zeros(len(codes)))
+        reach = reduce(np.maximum, (np.abs(term.values) for term in self.terms), np.zeros(len(codes)))
         floors = np.maximum(floors, sizes / len(codes) * np.clip((reach - _TAME) / (4 * _TAME), 0, 0.25))
         self.chances = np.maximum(_shares([fit.predictions for fit in fits]), floors)
 
@@ -68,9 +68,8 @@ class Arms:
             (fits, sides), plain = fit(pair), np.zeros(len(y))
             plain[self.members[pair[0]]], plain[self.members[pair[1]]] = weights[0], -weights[1]
             self.clusters.demand_adjusted(plain, fits[0].regression)
-            (score, scale), *drafts = (_augmented(one, y, sides, plain, population, group) for one in fits)
-            score = score.allowing_for(draft for draft, _ in drafts)
-            sensitivity = Sensitivity(score.value, score.interval, scale)
+            augmented = partial(_augmented, y, sides, population, group)
+            score, sensitivity = locally_adjusted(augmented, fits, plain[sides != 0], self.basis, self.terms)
             return Answer(score, *self.diagnostics(pair, group, weights, thin), sensitivity, sensitivity.interval)
 
         return answer
@@ -156,12 +155,11 @@ class Arms:
 
 
 def _augmented(
-    fit: Fit, y: np.ndarray, sides: np.ndarray, weights: np.ndarray, population: np.ndarray, group: np.ndarray
+    y: np.ndarray, sides: np.ndarray, population: np.ndarray, group: np.ndarray, fit: Fit, weights: np.ndarray
 ) -> tuple[Score, float]:
-    """The estimate, and the scale of the bias that a hidden confounder can bring."""
     regression, (treated, control) = fit
     rows, own = regression.rows, np.where(sides < 0, -population, population)
-    signed = regression.balanced(weights[rows], np.concatenate([own, -own]))
+    signed = regression.balanced(weights, np.concatenate([own, -own]))
     effects, residuals = treated - control, (y - np.where(sides < 0, control, treated))[rows]
     value = float(population @ effects + signed @ residuals)
     score = Score(value, population * (effects - value))

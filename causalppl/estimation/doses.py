@@ -6,15 +6,15 @@ linear model, and are moved to give each of its terms the right effect (Chernozh
 
 from __future__ import annotations
 
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
+from causalppl.estimation.locality import locally_adjusted
 from causalppl.estimation.nuisance import Clusters, Covariates, Fit, Learners
 from causalppl.estimation.overlap import TOLERANCE, Overlap, PoorOverlap
 from causalppl.estimation.scores import Answer, Balance, Comparison, Estimator, Score
-from causalppl.estimation.sensitivity import Sensitivity
-from causalppl.stats.basis import Basis, standardized
+from causalppl.stats.basis import Basis, Term, standardized
 from causalppl.stats.regression import regress
 
 _LEAST_UNEXPLAINED = 0.002
@@ -46,9 +46,9 @@ class Doses:
                 plain @ self.surprise
             )
             self.clusters.demand_adjusted(plain, fits[0].regression)
-            (score, scale), *drafts = (_augmented(one, y, width, plain, group) for one in fits)
-            score = score.allowing_for(draft for draft, _ in drafts)
-            return Answer(score, overlap, self._balance(group), Sensitivity(score.value, score.interval, scale))
+            augmented = partial(_augmented, y, width, group)
+            score, sensitivity = locally_adjusted(augmented, fits, plain, self.basis, self.regression.chosen)
+            return Answer(score, overlap, self._balance(group), sensitivity)
 
         return answer
 
@@ -63,16 +63,16 @@ class Doses:
             width = high - low
         else:
             low, high, width = np.full(rows, comparison.control), np.full(rows, comparison.treated), np.ones(rows)
-        basis = Basis(np.vstack([every := np.concatenate([t, low, high]), np.tile(self.basis.linear, 3)]), rows)
-        basis.profiles.update({j + 1: count for j, count in self.basis.profiles.items()})
-        dose, expected = basis.linear[0], np.tile(standardized(self.regression.fitted), 3)
+        basis = Basis(np.vstack([np.tile(self.basis.linear, 3), every := np.concatenate([t, low, high])]), rows)
+        basis.profiles.update(self.basis.profiles)
+        dose, expected = basis.linear[last := len(self.basis.linear)], np.tile(standardized(self.regression.fitted), 3)
         shapes = [dose * expected, *([] if comparison.treated is None else [dose**3])]
         if flexible:
-            shapes += basis.waves(0, _WAVES)
+            shapes += basis.waves(int(np.searchsorted(basis.curved, last)), _WAVES)
             if (every > 0).all():  # Where returns diminish, the least doses hold much of the slope.
                 shapes.append(np.log(every))
-        start = [*standardized(np.array(shapes)), *self.regression.chosen]
-        return self.learners.of_outcome(basis, y, np.arange(rows), start), width
+        start = [*map(Term, standardized(np.array(shapes))), *self.regression.chosen]
+        return self.learners.of_outcome(basis, y, np.arange(rows), start, last), width
 
     def _overlap(self, comparison: Comparison, group: np.ndarray) -> Overlap:
         doses, surprise = self.doses[group], self.surprise[group]
@@ -102,8 +102,7 @@ class Doses:
         return {name: Balance(*pair) for name, pair in zip(self.names, both.tolist(), strict=True)}
 
 
-def _augmented(fit: Fit, y: np.ndarray, width: np.ndarray, plain: np.ndarray, group: np.ndarray) -> tuple[Score, float]:
-    """The estimate, and the scale of the bias that a hidden confounder can bring."""
+def _augmented(y: np.ndarray, width: np.ndarray, group: np.ndarray, fit: Fit, plain: np.ndarray) -> tuple[Score, float]:
     actual, low, high = fit.predictions.reshape(3, -1)
     population, effects, residuals = group / group.sum(), (high - low) / width, y - actual
     weights = fit.regression.balanced(plain, np.concatenate([0 * population, -population / width, population / width]))

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from causalppl.errors import CausalError
-from causalppl.stats.basis import Basis, encode
+from causalppl.stats.basis import Basis, Term, encode
 from causalppl.stats.contingency import as_codes, strata
 from causalppl.stats.profiles import beyond_reach, tied_together
 from causalppl.stats.refinement import refined
@@ -92,23 +92,26 @@ class Learners:
     def of_treatment(self, basis: Basis, t: np.ndarray, binary: bool = False) -> Fit:
         return self._fits(self.treatment, basis, t, [regress(basis, t, binary=binary)])[0]
 
-    def of_outcome(self, basis: Basis, y: np.ndarray, rows: np.ndarray, start: Sequence[np.ndarray]) -> list[Fit]:
-        """The fit, and then any draft of it.
+    def of_outcome(
+        self, basis: Basis, y: np.ndarray, rows: np.ndarray, start: Sequence[Term], covariates: int | None = None
+    ) -> list[Fit]:
+        """The fit, and then any draft of it. Where the basis has a dose, so many `covariates` come before it.
 
         Squares are always in: many slight curves, none plain enough to be chosen, can add up to a large bias.
         """
-        regression = regress(basis, y, rows, start=[*start, *basis.squares()], thorough=True)
-        return self._fits(self.outcome, basis, y, refined(basis, regression, y))
+        regression = regress(basis, y, rows, start=[*start, *_squares(basis)], thorough=True)
+        count = len(basis.linear) if covariates is None else covariates
+        return self._fits(self.outcome, basis, y, refined(basis, regression, y, count))
 
-    def of_pair(self, basis: Basis, y: np.ndarray, sides: np.ndarray, start: Sequence[np.ndarray]) -> list[Fit]:
+    def of_pair(self, basis: Basis, y: np.ndarray, sides: np.ndarray, start: Sequence[Term]) -> list[Fit]:
         """The same, with one regression for the arms whose `sides` are 1 and -1. It predicts for every row in each.
 
         The arms have their own slopes. They share their curves unless the data object, which halves what must be found.
         """
         rows, paired = np.flatnonzero(sides), basis.paired(np.where(sides < 0, -1.0, 1.0))
-        terms = [*start, *basis.squares()]
+        terms = [*start, *_squares(basis)]
         regression = regress(paired, y[rows], rows, start=terms, sides=sides[rows] > 0, thorough=True)
-        regressions = refined(paired, regression, y[rows])
+        regressions = refined(paired, regression, y[rows], len(basis.linear))
         if len(basis.linear) and self.outcome is None:
             both = (one.held_out.reshape(2, -1) for one in regressions)
             return list(map(Fit, regressions, (np.where(sides < 0, pair[::-1], pair) for pair in both)))
@@ -164,6 +167,10 @@ class Learners:
         middle = 0 if _learns_counts(model) else y.mean()
         model.fit(x, (y - middle) / y.std())
         return np.ravel(model.predict(new)) * y.std() + middle
+
+
+def _squares(basis: Basis) -> list[Term]:
+    return [Term(values, frozenset([j])) for values, j in zip(basis.squares(), basis.curved.tolist(), strict=True)]
 
 
 def _learns_counts(model: Any) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -25,10 +25,8 @@ class Score:
     def __mul__(self, factor: float) -> Score:
         return Score(self.value * factor, self.influence * factor)
 
-    def allowing_for(self, drafts: Iterable[Score]) -> Score:
-        """Widened by how far the estimate moved since `drafts`, for a fit that is still moving is still biased."""
-        moved = sum((draft.value - self.value) ** 2 for draft in drafts)
-        return Score(self.value, self.influence * np.sqrt(1 + moved / (self.stderr**2 or 1)))
+    def allowing_for(self, squared_bias: float) -> Score:
+        return Score(self.value, self.influence * np.sqrt(1 + squared_bias / (self.stderr**2 or 1)))
 
     @property
     def stderr(self) -> float:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,6 +28,14 @@ _CURVES: tuple[Callable[[np.ndarray, np.ndarray], np.ndarray], ...] = (
 )
 SHAPES = len(_CURVES) + _WAVES
 Units = np.ndarray | slice
+Inputs = frozenset[int]
+
+
+class Term(NamedTuple):
+    """Its standardised values, and the inputs that they are known to follow."""
+
+    values: np.ndarray
+    inputs: Inputs = frozenset()
 
 
 def encode(columns: Sequence[Column], rows: int) -> tuple[np.ndarray, list[str]]:
@@ -142,12 +151,20 @@ class Basis:
         w = self._robust.take(units, axis=1) if j is None and isinstance(units, np.ndarray) else self._robust[j][units]
         return (_angle(w) * ((self.bins - 1) / np.pi) + 0.37).astype(np.int16)
 
+    def places(self, j: int, units: np.ndarray) -> np.ndarray:
+        """A curved input on a scale from 0 to 1, along which the units are spread about evenly."""
+        at = int(np.searchsorted(self.curved, j))
+        scale = np.interp(np.linspace(0, np.pi, self.bins), _angle(self._sample[at]), _QUANTILES)
+        return scale.take(self.levels(units, at))
+
     def tamed(self, units: Units) -> np.ndarray:
-        """The inputs, with any long tails drawn in."""
+        """The inputs in single precision, with any long tails drawn in."""
         at = np.arange(self.units)[units]
-        x = np.array([values.take(at, mode="wrap") for values in self.inputs])
+        x = np.empty((len(self.inputs), len(at)), dtype=np.float32)
+        for j in set(range(len(x))).difference(self.curved.tolist()):
+            x[j] = self.inputs[j].take(at, mode="wrap")
         rates = np.clip(np.log(np.square(self._sample**2).mean(1, keepdims=True) / 3 + 1e-9) / 1.5, 0.15, 1)
-        x[self.curved] = np.arcsinh(rates * self._robust[:, units])
+        x[self.curved] = np.arcsinh(rates * self._robust.take(at, axis=1))
         return x
 
     def squares(self) -> np.ndarray:

@@ -82,6 +82,14 @@ class Network:
         weights = self.path[round(share * (len(self.path) - 1))]
         return standardized(np.concatenate([weights[-1] @ _layer(weights, x)[0] for _, x in self._stretches()]))
 
+    def indices(self, without: np.ndarray, units: np.ndarray) -> np.ndarray:
+        """The sums of inputs along which the output's slope varies, each scaled by how much, the greatest first."""
+        weights, inputs = self.state.weights, np.delete(np.arange(1, len(self.inputs)), without)
+        slopes = (weights[inputs] * weights[-1]) @ self.state.slopes
+        slopes -= slopes.mean(1, keepdims=True)
+        values, vectors = np.linalg.eigh(slopes @ slopes.T)
+        return (vectors * np.sqrt(values.clip(0))).T[::-1] @ self.inputs[np.ix_(inputs, units)]
+
     def derivatives(self, out: np.ndarray) -> None:
         """Of the output in the last `len(out)` weights, each scaled so that its coefficient has a penalty of 1."""
         weights, scales = self.state.weights, self.penalties.reshape(-1, 1)[-len(out) :] ** -0.5

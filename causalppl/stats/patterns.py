@@ -6,6 +6,7 @@ import numpy as np
 
 from causalppl.stats.basis import standardized
 
+MOST_INPUTS = 12
 _FREQUENCIES = np.array([2, 3, 4], dtype=np.float32)
 
 
@@ -14,6 +15,13 @@ def chance_of_pattern(x: np.ndarray, curved: np.ndarray, y: np.ndarray, residual
     x, y, residuals = (part.astype(np.float32) for part in (x, standardized(y), standardized(residuals)))
     indices = (leading_direction(inputs, curved, y) @ inputs for inputs in (x, x * x - 1))
     return min(_of_products(x, residuals), *(_of_waves(index, residuals) for index in indices))
+
+
+def by_relevance(x: np.ndarray, chosen: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """The inputs that go most with the response and with the terms that it needed, the foremost first."""
+    marks = standardized(np.vstack([y, chosen, np.abs(chosen)]))
+    shares = (x @ marks.T) ** 2 + (standardized(np.abs(x)) @ marks.T) ** 2
+    return np.argsort(-shares.sum(1), kind="stable")[:MOST_INPUTS]
 
 
 def leading_direction(x: np.ndarray, curved: np.ndarray, y: np.ndarray) -> np.ndarray:

@@ -7,20 +7,20 @@ that function too, an effect is biased by far more than the small loss of fit wo
 from __future__ import annotations
 
 from dataclasses import replace
+from operator import attrgetter
 
 import numpy as np
 
 from causalppl.stats import ridge
 from causalppl.stats.basis import Basis, standardized, two_valued
 from causalppl.stats.network import Network
-from causalppl.stats.patterns import chance_of_pattern
+from causalppl.stats.patterns import by_relevance, chance_of_pattern
 from causalppl.stats.regression import Regression, searched
 from causalppl.stats.residuals import orthonormal
 
 _LEAST_ROWS = 200
 #: A larger table than this finds many slight terms, which are less of a sign that more are missing.
 _MODEST_ROWS = 2000
-_MOST_INPUTS = 12
 _MOST_WEIGHTS, _ROWS_PER_WEIGHT = 400, 8
 #: With so many rows, the error in the weights of the inputs is too small to count.
 _AMPLE_ROWS = 30 * _MOST_WEIGHTS
@@ -28,45 +28,68 @@ _HEAT_STEPS = 12
 #: The share of the likeliest penalty that is used. Shrinking less costs a little variance, and leaves less bias.
 _LENIENCE = 0.25
 _LEAST_PENALTY = 1e-3
+_LEAST_WORST = 20
+#: Half of the worst errors are crowded if they lie among fewer than this share of the rows.
+_CROWDED = 0.15
 
 
-def refined(basis: Basis, regression: Regression, y: np.ndarray) -> list[Regression]:
+def refined(basis: Basis, regression: Regression, y: np.ndarray, covariates: int) -> list[Regression]:
     """The least-squares `regression` of `y`, unless it shows signs of having missed something.
 
     If it does, the same with a network's terms, and then a draft of that from halfway through the network's training.
+    The first so many inputs are `covariates`, and any others are the treatment.
     """
     residuals, rows = regression.fit.residuals, regression.rows
     if len(y) < _LEAST_ROWS or len(basis.inputs) < 2 or residuals @ residuals <= 1e-8 * len(y) * y.var():
         return [regression]
     some = searched(np.zeros(len(y), dtype=bool), 1)
     x = standardized(basis.tamed(rows[some]))
-    order = _by_relevance(x, regression.chosen[:, rows[some]], y[some])
+    order = by_relevance(x, regression.design[len(regression.design) - len(regression.chosen) :, some], y[some])
     curved = np.isin(order, basis.curved)
     # The more terms were needed, the likelier that more are missing, and the less proof is asked.
     needed = len(regression.chosen) * min(_MODEST_ROWS / len(y), 1) ** 0.5
     if chance_of_pattern(x[order], curved, y[some], residuals[some]) > np.exp(needed) / len(y):
         return [regression]
-    return _with_network(regression, y, standardized(basis.tamed(slice(None))[order]), curved)
+    return _with_network(regression, y, standardized(basis.tamed(slice(None))[order]), curved, order < covariates)
 
 
-def _with_network(regression: Regression, y: np.ndarray, x: np.ndarray, curved: np.ndarray) -> list[Regression]:
+def _with_network(
+    regression: Regression, y: np.ndarray, x: np.ndarray, curved: np.ndarray, covariate: np.ndarray
+) -> list[Regression]:
     """A network does best in place of the added curves. Where it cannot match them, one is trained beside them."""
     some = searched(np.zeros(len(y), dtype=bool), 2)
     design, units = regression.design[:, some], regression.rows[some]
     size = min(int(4.5 * len(y) ** 0.5), (len(y) - len(design)) // _ROWS_PER_WEIGHT, _MOST_WEIGHTS)
     free = regression.plain | two_valued(design)  # It could not imitate a step.
     span, ramps = orthonormal(design[free]), np.vstack([np.ones(x.shape[1]), x])
+
+    def entrant(more: np.ndarray) -> Network:
+        return Network(np.vstack([ramps, more]), units, span, y[some], size).trained(_HEAT_STEPS)
+
     # With squares among its inputs, a unit can be a round bump. Without them, there is room for more units.
-    bumps = np.vstack([ramps, standardized(x[curved] ** 2)])
-    entrants = [Network(inputs, units, span, y[some], size).trained(_HEAT_STEPS) for inputs in (ramps, bumps)]
-    network = min(entrants, key=lambda entrant: entrant.error).settled()
+    bent, error = x[curved & covariate], attrgetter("error")
+    network = min(entrant(bent[:0]), entrant(standardized(bent**2)), key=error).settled()
+    if len(close := _close_ups(bent, units, network.residuals)):
+        network = min(network, entrant(close).settled(), key=error)
     penalties = np.full(len(design), _LEAST_PENALTY)
     if network.error < np.mean(regression.fit.residuals**2) / (1 - len(design) / len(y)) ** 2:
         rivals = ~free & (np.arange(len(design)) >= len(design) - len(regression.chosen))
         penalties[rivals] = _LENIENCE * _likeliest_penalty(design, rivals, network.residuals)
     else:
         network = Network(ramps, units, orthonormal(design), y[some], size).settled()
-    return _joined(regression, y, penalties, network)
+    indices = network.indices(np.flatnonzero(~covariate), regression.rows)
+    return _joined(replace(regression, indices=indices), y, penalties, network)
+
+
+def _close_ups(x: np.ndarray, units: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+    """The inputs in which the worst errors crowd together, each on a scale that magnifies that place.
+
+    A ratio near its pole, or a narrow peak, is too fine for the network otherwise, and more rows do not mend that.
+    """
+    worst = units[np.argsort(np.abs(residuals))[-max(len(units) // 100, _LEAST_WORST) :]]
+    low, middle, high = np.quantile(x[:, worst], [0.25, 0.5, 0.75], axis=1, keepdims=True)
+    crowded = (high > low)[:, 0] & (((low <= x) & (x <= high)).mean(1) < _CROWDED)
+    return standardized(np.arcsinh((x - middle)[crowded] / ((high - low)[crowded] / 4)))
 
 
 def _likeliest_penalty(design: np.ndarray, penalized: np.ndarray, y: np.ndarray) -> float:
@@ -93,10 +116,3 @@ def _joined(regression: Regression, y: np.ndarray, penalties: np.ndarray, networ
         return replace(regression, terms=terms[part], design=design[part], fit=fit)
 
     return [fitted(slice(1, None)), fitted(slice(old + 1))]
-
-
-def _by_relevance(x: np.ndarray, chosen: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """The inputs that go most with the response and with the terms that it needed, the foremost first."""
-    marks = standardized(np.vstack([y, chosen, np.abs(chosen)]))
-    shares = (x @ marks.T) ** 2 + (standardized(np.abs(x)) @ marks.T) ** 2
-    return np.argsort(-shares.sum(1), kind="stable")[:_MOST_INPUTS]

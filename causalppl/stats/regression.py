@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from causalppl.stats import profiles, ridge
-from causalppl.stats.basis import Basis, Levels
-from causalppl.stats.terms import Growth, grow
+from causalppl.stats.basis import Basis, Inputs, Levels, Term
+from causalppl.stats.terms import Growth, Sample, grow
 
 _ROWS_PER_TERM = 6
 _SEARCHED = 3000
@@ -30,16 +30,18 @@ class Regression:
         design: the same at the fitted `rows`.
         chosen: the terms that the fit did not start with.
         plain: which terms are the constant, the inputs, their profiles and their slopes on each side.
+        indices: if it has a network, the sums of covariates that this follows, at the fitted rows.
     """
 
     terms: np.ndarray
     design: np.ndarray
     rows: np.ndarray
-    chosen: np.ndarray
+    chosen: list[Term]
     plain: np.ndarray
     fit: ridge.Ridge
     offset: float
     observed: int
+    indices: np.ndarray | None = None
 
     @cached_property
     def index(self) -> np.ndarray:
@@ -88,7 +90,7 @@ def regress(
     rows: np.ndarray | None = None,
     *,
     binary: bool = False,
-    start: Sequence[np.ndarray] = (),
+    start: Sequence[Term] = (),
     most: int = 100,
     sides: np.ndarray | None = None,
     thorough: bool = False,
@@ -109,7 +111,8 @@ def regress(
     fit = found.fit if found.whole else ridge.fit(design, y, binary, found.guess)
     plain = np.zeros(len(terms), dtype=bool)
     plain[: found.fixed] = plain[len(found.given) : count] = True
-    return Regression(terms, design, rows, terms[count:], plain, fit, offset, basis.observed)
+    chosen = list(map(Term, terms[count:], found.growth.supports[count:]))
+    return Regression(terms, design, rows, chosen, plain, fit, offset, basis.observed)
 
 
 class Search(NamedTuple):
@@ -146,7 +149,7 @@ def search(
     y: np.ndarray,
     rows: np.ndarray,
     binary: bool,
-    start: Sequence[np.ndarray] = (),
+    start: Sequence[Term] = (),
     most: int = 100,
     sides: np.ndarray | None = None,
     thorough: bool = False,
@@ -155,10 +158,12 @@ def search(
     inputs = 1 + len(basis.inputs)
     evidence = min(len(y), 4 * int(min(y.sum(), len(y) - y.sum()))) if binary else len(y)
     room = max(evidence // _ROWS_PER_TERM - inputs // 2, 2)
-    hats = profiles.hats(basis)
-    given = [np.broadcast_to(1.0, basis.observed), *basis.inputs, *hats, *start[: room // 2]]
-    slopes = 0 if sides is None else min(inputs - 2, room // 2 - len(start[: room // 2]))
-    growth, count = Growth(), len(given) - len(hats) + slopes
+    hats, start = profiles.hats(basis), start[: room // 2]
+    given = [np.broadcast_to(1.0, basis.observed), *basis.inputs, *hats, *(term.values for term in start)]
+    slopes = 0 if sides is None else min(inputs - 2, room // 2 - len(start))
+    none, each = Inputs(), [Inputs([j]) for j in range(inputs - 1)]
+    growth = Growth([none, *each, *[none] * len(hats), *(term.inputs for term in start), *each[:slopes]])
+    count = len(given) - len(hats) + slopes
     kinds = y > 0 if binary else np.zeros(len(y), dtype=bool) if sides is None else sides
     for effort in (1, _THOROUGH) if thorough else (1,):
         units = rows[some := searched(kinds, effort)]
@@ -167,7 +172,9 @@ def search(
             row[:] = term[: len(units)] if len(units) == basis.observed else term[units]
         np.multiply(design[1 : 1 + slopes], design[inputs - 1], out=design[len(given) :])
         levels = Levels(basis, units)
-        fit = grow(growth, basis, design, units, levels, y[some], binary, min(inputs + room - count, most))
+        fit = grow(
+            growth, Sample(basis, units, levels, y[some], binary, effort == 1), design, min(inputs + room - count, most)
+        )
         if len(units) == len(rows) or not growth.recipes:
             break
     inexact = fit.residuals @ fit.residuals > 1e-8 * y[some] @ y[some]

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from causalppl.stats.basis import SHAPES, Basis, Levels, Units
+from causalppl.stats.basis import SHAPES, Basis, Inputs, Levels, Units
 
 _SHORTLIST = 12
 #: The share of its price that a term's rough gain must reach. The exact gain is often greater.
-_PROMISE = 0.8
+PROMISE = 0.8
 _LEAST_BESIDE_A_STEP = 5
 _NOVELTY_WORK = 200_000_000
 _RECENT_STEPS = 4
@@ -23,11 +23,18 @@ Recipe = Callable[[np.ndarray, Units], np.ndarray]
 
 
 class Candidate(NamedTuple):
-    """A term, and the gain in twice the log likelihood that it must bring. A step has its input and last low bin."""
+    """A term, and the gain in twice the log likelihood that it must bring.
+
+    Attributes:
+        inputs, factors: it follows these inputs, and all that these earlier terms follow.
+        step: for a step, its input and last low bin.
+    """
 
     recipe: Recipe
     price: float
     step: tuple[int, int] | None = None
+    inputs: Inputs = frozenset()
+    factors: tuple[int, ...] = ()
 
 
 def price(rivals: int) -> float:
@@ -63,7 +70,7 @@ def products(basis: Basis, design: np.ndarray, rows: np.ndarray, scores: np.ndar
     prices[0], prices[:, :count] = price(4 * curved), price(count * count)
     prices[1 : 1 + inputs, 1 : 1 + inputs] = price(inputs * (inputs - 1) // 2)
     merit = (gains / prices).ravel()
-    promising = np.flatnonzero(merit > _PROMISE)
+    promising = np.flatnonzero(merit > PROMISE)
     best = promising[np.argsort(-merit[promising])[: _SHORTLIST << closely]]
     chosen = [divmod(int(at), found.shape[1]) for at in best]
     # Curves in one input are alike, so the rough gains cannot tell which is best. All get an exact trial.
@@ -73,7 +80,11 @@ def products(basis: Basis, design: np.ndarray, rows: np.ndarray, scores: np.ndar
     def product(i: int, k: int, terms: np.ndarray, units: Units) -> np.ndarray:
         return terms[i] * (terms[k] if k < count else basis.shape(k - count, units))
 
-    return [Candidate(partial(product, i, k), prices[i, k]) for i, k in dict.fromkeys(chosen)]
+    def candidate(i: int, k: int) -> Candidate:
+        own = Inputs() if k < count else _input(basis, (k - count) % curved)
+        return Candidate(partial(product, i, k), prices[i, k], inputs=own, factors=(i, k) if k < count else (i,))
+
+    return [candidate(i, k) for i, k in dict.fromkeys(chosen)]
 
 
 def _novelty(basis: Basis, design: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -102,14 +113,14 @@ def steps(basis: Basis, levels: Levels, scores: np.ndarray) -> list[Candidate]:
     )
     best = gains.max(1)
     # A line has already taken up much of any step.
-    places = [(int(j), int(gains[j].argmax())) for j in np.argsort(-best)[:4] if best[j] > _PROMISE * cost / 2]
-    found = [Candidate(partial(_step, basis, 0, *place), cost, place) for place in places]
+    places = [(int(j), int(gains[j].argmax())) for j in np.argsort(-best)[:4] if best[j] > PROMISE * cost / 2]
+    found = [Candidate(partial(_step, basis, 0, j, cut), cost, (j, cut), _input(basis, j)) for j, cut in places]
     # A step that the fit was given, or built from others, may be a little off. That leaves a sliver of large errors.
     cost, slivers = price(below.size // 2), []
     for width in _SLIVER_WIDTHS:
         gains = (sums[:, width:] - sums[:, :-width]) ** 2 / np.maximum(below[:, width:] - below[:, :-width], 3)
         j, cut = divmod(int(gains.argmax()), gains.shape[1])
-        if count * gains[j, cut] > _PROMISE * cost:
+        if count * gains[j, cut] > PROMISE * cost:
             slivers.append(Candidate(partial(_sliver, basis, 0, j, cut, cut + width), cost))
     return found + slivers
 
@@ -128,9 +139,13 @@ def moved_steps(
             below = np.bincount(levels[j], inside, basis.bins).cumsum()
             sums = np.bincount(levels[j], inside * scores, basis.bins).cumsum()
             gains = len(scores) * (sums - sums[cut]) ** 2 / np.maximum(np.abs(below - below[cut]), 3)
-            if gains[best := int(gains.argmax())] > _PROMISE * (cost := price(100)):
+            if gains[best := int(gains.argmax())] > PROMISE * (cost := price(100)):
                 found.append(Candidate(partial(_sliver, basis, parent, j, cut, best), cost))
     return found
+
+
+def _input(basis: Basis, j: int) -> Inputs:
+    return Inputs([int(basis.curved[j])])
 
 
 def _step(basis: Basis, parent: int, j: int, cut: int, terms: np.ndarray, units: Units) -> np.ndarray:

@@ -2,71 +2,97 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from causalppl.stats import ridge, screening
-from causalppl.stats.basis import Basis, Levels, Units
+from causalppl.stats.basis import Basis, Inputs, Levels, Units
 from causalppl.stats.screening import Candidate, Recipe
+from causalppl.stats.spectrum import joint_terms
 
 _MOST_ROUNDS = 24
 
 
+class Sample(NamedTuple):
+    """The rows that a search is made on, and the response there. It may go on to look for `joint` terms."""
+
+    basis: Basis
+    rows: np.ndarray
+    levels: Levels
+    y: np.ndarray
+    binary: bool
+    joint: bool
+
+
 @dataclass
 class Growth:
-    """The standardised terms chosen so far, and the term, input and bin of each that is a step."""
+    """The terms so far.
 
+    Attributes:
+        supports: the inputs that each follows, whether it was given or chosen.
+        recipes: for the standardised terms that were chosen.
+        steps: the term, input and bin of each of those that is a step.
+    """
+
+    supports: list[Inputs]
     recipes: list[Recipe] = field(default_factory=list)
     steps: list[tuple[int, int, int]] = field(default_factory=list)
 
     def fill(self, terms: np.ndarray, units: Units) -> np.ndarray:
-        """Write their values into the last rows of `terms`."""
+        """Write the chosen terms' values into the last rows of `terms`."""
         for at, recipe in enumerate(self.recipes, len(terms) - len(self.recipes)):
             terms[at] = recipe(terms, units)
         return terms
 
+    def add(self, candidate: Candidate, values: np.ndarray) -> np.ndarray:
+        """Gives its values, standardised."""
+        spread = np.sqrt((centred := values - (mean := values.mean())) @ centred / len(values))
+        self.steps += [(len(self.supports), *candidate.step)] if candidate.step else []
+        self.supports.append(candidate.inputs.union(*(self.supports[k] for k in candidate.factors)))
+        self.recipes.append(partial(_standard, candidate.recipe, mean, spread))
+        return centred / spread
 
-def grow(
-    growth: Growth,
-    basis: Basis,
-    design: np.ndarray,
-    rows: np.ndarray,
-    levels: Levels,
-    y: np.ndarray,
-    binary: bool,
-    most: int,
-) -> ridge.Ridge:
+
+def grow(growth: Growth, sample: Sample, design: np.ndarray, most: int) -> ridge.Ridge:
     """Extend `growth`, whose terms follow those of `design`, to at `most` so many. Gives the fit with them all."""
-    recipes, steps = growth.recipes, growth.steps
+    recipes, y = growth.recipes, sample.y
     if recipes:
-        design = growth.fill(np.concatenate([design, np.empty((len(recipes), len(rows)))]), rows)
-    fit = ridge.fit(design, y, binary)
+        design = growth.fill(np.concatenate([design, np.empty((len(recipes), len(y)))]), sample.rows)
+    fit = ridge.fit(design, y, sample.binary)
     total, linear = y @ y, fit.residuals @ fit.residuals
-    for _ in range(_MOST_ROUNDS if len(basis.inputs) else 0):
+    for _ in range(_MOST_ROUNDS if len(sample.basis.inputs) else 0):
         if len(recipes) >= most or (left := fit.residuals @ fit.residuals) <= 1e-12 * total:
             break
-        scores = fit.residuals / np.sqrt(left)
         # Where curves explain nearly everything, what is left of them can still be large beside the noise.
-        sharp = not binary and left < min(0.1 * total, 0.8 * linear)
-        others = screening.steps(basis, levels, scores) + screening.bends(fit.coefficients, design)
-        others += screening.moved_steps(basis, design, levels.of, scores, steps)
-        for closely in (False, True) if sharp else (False,):
-            candidates = screening.products(basis, design, rows, scores, closely) + others
-            values = np.array([one.recipe(design, rows) for one in candidates], dtype=np.float64).reshape(-1, len(y))
+        sharp = not sample.binary and left < min(0.1 * total, 0.8 * linear)
+        for candidates in filter(None, _shortlists(growth, sample, design, fit, sharp)):
+            values = np.array([one.recipe(design, sample.rows) for one in candidates], dtype=np.float64)
             if chosen := _choose(candidates, values, design, fit)[: most - len(recipes)]:
                 break
         else:
             break
-        new = values[chosen]
-        means, spreads = new.mean(1), new.std(1)
-        for offset, (at, mean, spread) in enumerate(zip(chosen, means, spreads, strict=True)):
-            recipes.append(partial(_standard, candidates[at].recipe, mean, spread))
-            steps += [(len(design) + offset, *step)] if (step := candidates[at].step) else []
-        design = np.concatenate([design, (new - means[:, None]) / spreads[:, None]])
-        fit = ridge.fit(design, y, binary, fit.coefficients)
+        design = np.concatenate([design, [growth.add(candidates[at], values[at]) for at in chosen]])
+        fit = ridge.fit(design, y, sample.binary, fit.coefficients)
     return fit
+
+
+def _shortlists(
+    growth: Growth, sample: Sample, design: np.ndarray, fit: ridge.Ridge, sharp: bool
+) -> Iterator[list[Candidate]]:
+    """Each costs more than the one before, so it is made only if that had nothing to add."""
+    basis, rows, levels, y, _, joint = sample
+    scores = fit.residuals / np.sqrt(fit.residuals @ fit.residuals)
+    others = screening.steps(basis, levels, scores) + screening.bends(fit.coefficients, design)
+    others += screening.moved_steps(basis, design, levels.of, scores, growth.steps)
+    yield screening.products(basis, design, rows, scores, closely=False) + others
+    if sharp:
+        yield screening.products(basis, design, rows, scores, closely=True) + others
+    if joint:
+        yield joint_terms(basis, design, rows, y, fit)
 
 
 def _standard(recipe: Recipe, mean: float, spread: float, terms: np.ndarray, units: Units) -> np.ndarray:

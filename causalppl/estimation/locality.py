@@ -1,0 +1,76 @@
+"""Balance the weights among close neighbours, to take out bias that is too fine for the regressions.
+
+Where treatment and outcome share a sharp border or a corner, what both regressions leave along it is too slight to pay
+for a term, and yet all of it is bias. Comparing each row's residual with those of its nearest few removes about half of
+that. No test decides whether to do so, since a bias as large as the standard error would often pass one.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+
+from causalppl.estimation.nuisance import Fit
+from causalppl.estimation.scores import Score
+from causalppl.estimation.sensitivity import Sensitivity
+from causalppl.stats.basis import Basis, Inputs, Term
+from causalppl.stats.neighbours import MOST_AXES, Neighbours
+from causalppl.stats.regression import Regression
+
+_CLEAR = 4  # Standard errors.
+#: From a fit and weights on its rows, an estimate and the scale of the bias that a hidden confounder can bring.
+Augmented = Callable[[Fit, np.ndarray], tuple[Score, float]]
+
+
+def locally_adjusted(
+    augmented: Augmented, fits: Sequence[Fit], weights: np.ndarray, basis: Basis, terms: Sequence[Term]
+) -> tuple[Score, Sensitivity]:
+    """The estimate by the first of `fits`, of which the others are drafts.
+
+    A fit that is still moving is still biased, so the interval allows for as much again as the estimate moved: since
+    the drafts, and here beyond chance. `basis` has the covariates, and `terms` are those that the treatment needed.
+    """
+    (score, scale), outcome, left = augmented(fits[0], weights), fits[0].regression, 0.0
+    if spaces := _neighbourhoods(basis, terms, outcome):
+        weights = _balanced(weights, outcome.fit.residuals, spaces)
+        before, (score, _) = score, augmented(fits[0], weights)
+        moved = score - before
+        left = max(moved.value**2 - moved.stderr**2, 0)
+    score = score.allowing_for(
+        left + sum((augmented(draft, weights)[0].value - score.value) ** 2 for draft in fits[1:])
+    )
+    return score, Sensitivity(score.value, score.interval, scale)
+
+
+def _neighbourhoods(basis: Basis, terms: Sequence[Term], outcome: Regression) -> list[Neighbours]:
+    """In each set of covariates that the terms join, in all that they bend, and along the indices of any network."""
+    supports = [term.inputs.intersection(basis.curved.tolist()) for term in (*terms, *outcome.chosen)]
+    uses = Counter(j for support in supports for j in sorted(support))
+    groups = dict.fromkeys([*_merged(supports), frozenset(j for j, _ in uses.most_common(MOST_AXES))])
+    groups_of_use = [sorted(group) for group in groups if 1 < len(group) <= MOST_AXES]
+    places = {j: basis.places(j, outcome.rows) for j in set().union(*groups_of_use)}
+    found = [Neighbours(np.array([places[j] for j in group]), np.ones(len(group))) for group in groups_of_use]
+    if outcome.indices is not None and len(indices := outcome.indices[:MOST_AXES]):
+        lengths = np.minimum.accumulate(indices.std(1) + 1e-9)
+        found.append(Neighbours(indices.argsort().argsort() / indices.shape[1], lengths))
+    return found
+
+
+def _balanced(weights: np.ndarray, residuals: np.ndarray, spaces: Sequence[Neighbours]) -> np.ndarray:
+    """In the space where weights and residuals show most pattern, and in any other where the weights clearly do."""
+    signs = np.array([[space.agreement(weights), space.agreement(residuals)] for space in spaces])
+    for rank, at in enumerate(np.argsort(-signs.sum(1), kind="stable")):
+        if not rank or (signs[at, 0] > _CLEAR and spaces[at].agreement(weights) > _CLEAR):
+            weights = weights - spaces[at].passed_on(weights)
+    return weights
+
+
+def _merged(supports: Iterable[Inputs]) -> list[Inputs]:
+    """With those that share an input made one."""
+    groups: list[Inputs] = []
+    for one in supports:
+        touched = [group for group in groups if group & one]
+        groups = [*(group for group in groups if group not in touched), one.union(*touched)]
+    return groups
