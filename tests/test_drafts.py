@@ -81,7 +81,7 @@ def test_a_draft_with_a_latent_mediator(drafted):
 
 
 def test_names_and_states_stay_text(drafted):
-    names = ["number", "linear", "torch", 'a"""\nb', "class", "curve"]
+    names = ["number", "linear", "torch", 'a"""\nb', "class", "Blend"]
     data = dict(zip(names, np.random.default_rng(0).normal(size=(6, 60)), strict=True))
     data["class"] = np.resize(states := ['"]}) + 1', "it's", "{x}\\"], 60)
     assert list(drafted(CausalGraph(pairwise(names)), data).states["class"]) == states
@@ -144,6 +144,54 @@ def test_causes_and_noise_that_multiply(drafted):
     fitted = drafted(story("x>m m>y"), data).fit(data)
     assert_near(fitted.effect("x", "m"), np.exp(11.5) - np.exp(10.5))
     assert_near(fitted.effect("x", "y"), 1)
+
+
+def mediated(draw, curve):
+    x = (rng := np.random.default_rng(0)).random(ROWS) < 0.5
+    return {"x": x, "m": (m := draw(rng, x)), "y": rng.normal(curve(m), 0.3)}
+
+
+def skewed(rng, x):
+    return x + rng.exponential(size=len(x)) - 1
+
+
+def test_skewed_noise_keeps_its_shape_before_a_curve_and_in_a_counterfactual(drafted):
+    data = mediated(skewed, lambda m: np.maximum(m, 0))
+    fitted = drafted(story("x>m m>y"), data).fit(data)
+    assert_near(fitted.effect("x", "y"), 1 - np.exp(-1))
+    assert fitted.do(x=0).prob(lambda m: m > 2).value == pytest.approx(np.exp(-3), abs=0.01)
+    assert fitted.condition(x=0, m=0.5).counterfactual(x=1).mean("m").value == pytest.approx(1.5, abs=0.1)
+
+
+def test_a_cause_that_changes_the_share_of_zeros(drafted):
+    data = mediated(lambda rng, x: (rng.random(ROWS) < 0.3 + 0.4 * x) * rng.uniform(0, 9, ROWS), np.sqrt)
+    assert_near(drafted(story("x>m m>y"), data).fit(data).effect("x", "y"), 0.4 * 2)
+
+
+@pytest.mark.parametrize(
+    ("family", "draw"),
+    [
+        ("number", lambda rng, x: rng.normal(x)),
+        ("varying", lambda rng, x: rng.normal(x, 1 + x)),
+        ("uneven", lambda rng, x: x + rng.standard_t(3, ROWS)),
+        ("uneven", lambda rng, x: rng.normal(x + 5 * rng.integers(0, 2, ROWS))),
+        ("uneven", lambda rng, x: (1 + x) * skewed(rng, x)),
+        ("binned", lambda rng, x: (2 * x - 1) * skewed(rng, 0 * x)),
+    ],
+)
+def test_the_form_follows_the_noise(family, draw):
+    assert f"m = {family}(" in story("x>m m>y").to_program(mediated(draw, np.tanh))
+
+
+def test_noise_that_no_form_follows_is_refused_only_before_a_curve():
+    x = (rng := np.random.default_rng(0)).uniform(-2, 2, ROWS)
+    m, graph = 2 * x + np.sign(x) * skewed(rng, 0 * x), story("x>m m>y")
+    assert graph.to_program({"x": x, "m": m, "y": rng.normal(m)})
+    with pytest.raises(CausalError, match="shape of 'm' given its causes, and 'y' is not linear"):
+        graph.to_program({"x": x, "m": m, "y": rng.normal(2 * np.sin(m), 0.3)})
+    data = mediated(skewed, lambda m: np.tanh(2 * m))
+    with pytest.raises(CausalError, match="rows with empty cells"):
+        graph.to_program(data | {"m": np.where(rng.random(ROWS) < 0.1, np.nan, data["m"])})
 
 
 def test_a_small_noisy_group_gets_welchs_error(drafted):

@@ -50,15 +50,63 @@ def squeezed(x, centre, width, mean, sd):
     """A cause with a long tail, on a scale like the log's."""
     return (torch.asinh((x - centre) / width) - mean) / sd
 ''',
+    "Blend": '''
+class Blend(dist.TorchDistribution):
+    """A mixture of normals in which a unit keeps its quantile, so that it has counterfactuals."""
+
+    arg_constraints, support = {}, dist.constraints.real
+
+    def __init__(self, logits, means, spreads):
+        self.means, self.spreads, self.logs = means, spreads, logits.double().log_softmax(0)
+        super().__init__()
+
+    def log_prob(self, value):
+        scores = (value[..., None] - self.means) / self.spreads
+        return (self.logs - scores**2 / 2 - (self.spreads * (2 * torch.pi) ** 0.5).log()).logsumexp(-1)
+
+    def cdf(self, value):
+        return torch.erfc((self.means - value[..., None].double()) / (self.spreads * 2**0.5)) @ self.logs.exp() / 2
+
+    def icdf(self, level):
+        ends = self.means + self.spreads * torch.special.ndtri(level)[..., None]
+        low, width = ends.amin(-1), ends.amax(-1) - ends.amin(-1)
+        for _ in range(14):  # Bisection, and then a step of Newton's method.
+            width = width / 2
+            low = low + width * (self.cdf(low + width) < level)
+        return low + torch.fmin((level - self.cdf(low)).relu() / self.log_prob(low).exp(), width)
+
+    def sample(self, shape=()):
+        return self.icdf(torch.rand(shape, dtype=torch.double)).to(self.means.dtype)
+''',
+    "uneven": '''
+def uneven(name, *terms, mean, sd, parts, spread=()):
+    """A number whose noise is far from normal. Each part of the noise has a share, a mean and a spread."""
+    noise = linear(f"spread of {name}", spread).clamp(-30, 4).exp()  # Draws from the prior must not overflow.
+    shares, centres, spreads = torch.tensor(parts, dtype=noise.dtype).T
+    # The terms may tilt the noise. That keeps the weights near those of least squares, even if its shape is wrong.
+    tilt = (linear(f"tilt of {name}", terms) / 20).tanh()
+    logits, centres = shares.log() + tilt * centres + (tilt * spreads) ** 2 / 2, centres + tilt * spreads**2
+    means = linear(name, terms) + noise * (centres - (logits.softmax(0) * centres).sum())
+    return (pyro.sample(name, Blend(logits, mean + sd * means, sd * noise * spreads)) - mean) / sd
+''',
     "shaped": '''
-def shaped(name, *shifts, mean, sd, bins):
+def shaped(name, *, mean, sd, bins):
     """A number that is far from normal. Each bin has a share, a mean and a spread, and unknowns tilt the shares."""
     tilts = parameter(f"tilts({name})", dist.Normal(torch.zeros(2), 1.0).to_event(1))
     shares, centres, spreads = torch.tensor(bins, dtype=tilts.dtype).T
     ranks = shares.cumsum(0) - shares / 2
     which = dist.Categorical(logits=shares.log() + tilts[0] * centres + tilts[1] * ranks)
-    within = dist.Normal(mean + sd * (centres + sum(shifts)), sd * spreads)
+    within = dist.Normal(mean + sd * centres, sd * spreads)
     return (pyro.sample(name, dist.MixtureSameFamily(which, within)) - mean) / sd
+''',
+    "binned": '''
+def binned(name, *terms, mean, sd, bins, waves):
+    """A histogram. Each bin has a share, a mean and a spread. The terms tilt the shares and add waves to them."""
+    tilts = [linear(f"tilt {at} of {name}", terms) for at in range(1 + waves)]
+    shares, centres, spreads = torch.tensor(bins, dtype=tilts[0].dtype).T
+    angles = torch.pi * (shares.cumsum(0) - shares / 2)
+    logits = shares.log() + sum(tilt * ((at * angles).cos() if at else centres) for at, tilt in enumerate(tilts))
+    return (pyro.sample(name, Blend(logits, mean + sd * centres, sd * spreads)) - mean) / sd
 ''',
     "number": '''
 def number(name, *terms, mean, sd):

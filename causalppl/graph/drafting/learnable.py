@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,20 +10,16 @@ import numpy as np
 from causalppl.errors import CausalError, listing
 from causalppl.graph.dag import Dag
 from causalppl.graph.drafting.families import FAMILIES, FLAT, HEAD, PRIORS
-from causalppl.graph.drafting.source import call, identifiers, list_of_lines, literal, story
-from causalppl.graph.drafting.terms import (
-    Term,
-    bins,
-    is_uneven,
-    logit_terms,
-    mean_and_spread_terms,
-    terms_for_count,
-    terms_for_log,
-)
+from causalppl.graph.drafting.forms import Form, Number, mean_and_sd
+from causalppl.graph.drafting.scores import logistic_scores
+from causalppl.graph.drafting.source import call, identifiers, literal, story
+from causalppl.graph.drafting.terms import Term, regressed
 from causalppl.graph.marks import Marks
 from causalppl.table import Column, as_column, read_columns
 
-_MOST_STATES = 200
+_MOST_STATES, _MOST_EFFECTS = 200, 20
+#: The error that a column's form may make in the mean of an effect, in that effect's standard deviations.
+_MOST_DISTORTION = 0.03
 #: Whole numbers from 0 up to this are codes for categories, if each is in so many rows.
 _HIGHEST_CODE, _LEAST_ROWS = 7, 10
 
@@ -60,52 +56,64 @@ def learnable_program(dag: Dag, marks: Marks, table: Iterable[Column], idle: Set
         # Between two discrete variables, a coin does as well as a normal, and is summed out far faster.
         coin = len(children) == 2 and not dag.parents[node] and {*children} <= {"binary", "category"}
         kinds[node] = _Kind("possible" if node in idle else "coin" if coin else "hidden", [], [])
-    calls, used, bent = {}, set(), set[str]()
-    for node in reversed(dag.rank):
-        (family, options, _), parents = kinds[node], dag.ordered(dag.parents[node])
-        terms = [f"*{local[p]}[1:]" if kinds[p].family == "category" else local[p] for p in parents]
-        extra: list[str] = []
-        if node in columns:
-            causes = [term for parent in parents for term in kinds[parent].terms]
-            plain = active.isdisjoint(parents) and not np.isnan(columns[node].values).any()
-            family, options, extra = _mechanism(kinds[node], columns[node].values, causes, plain, node in bent)
-        if extra or node in bent or family in ("binary", "category", "positive", "count"):
-            bent.update(parents)
-        used |= {family, *(name for name in ("curve", "squeezed") for term in (*extra, *options) if f"{name}(" in term)}
-        calls[node] = call(family, [literal(node), *terms, *extra, *options])
+    forms, calls = _forms(dag, kinds, columns, active), {}
+    used = {form.family for form in forms.values()}
+    for node in dag.rank:
+        terms = [
+            f"*{local[p]}[1:]" if kinds[p].family == "category" else local[p] for p in dag.ordered(dag.parents[node])
+        ]
+        arguments = [*forms[node].extra, *kinds[node].options, *forms[node].options]
+        used |= {name for name in ("curve", "squeezed") for argument in arguments if f"{name}(" in argument}
+        calls[node] = call(forms[node].family, [literal(node), *terms, *arguments])
+    used |= {"Blend"} if used & {"binned", "uneven"} else set()
     linear = FLAT if any(kinds[node].family == "hidden" for node in active) else PRIORS
     helpers = [linear, *(text for name, text in FAMILIES.items() if name in used)]
     states = {name: column.states for name, column in columns.items() if column.states}
-    return "\n".join([HEAD, *helpers]) + story(dag, marks, local, dict(reversed(calls.items())), states)
+    return "\n".join([HEAD, *helpers]) + story(dag, marks, local, calls, states)
 
 
-def _mechanism(
-    kind: _Kind, cells: np.ndarray, causes: Sequence[Term], plain: bool, bent: bool
-) -> tuple[str, list[str], list[str]]:
-    """A column's family, options and extra terms.
+def _forms(dag: Dag, kinds: Mapping[str, _Kind], columns: Mapping[str, Column], active: Set[str]) -> dict[str, Form]:
+    """Effects come first, since their curves decide how closely a cause's noise must be followed."""
+    forms, curved = {}, {node: dict[str, None]() for node in dag.rank}
+    gappy = {name for name, column in columns.items() if np.isnan(column.values).any()}
+    for node in reversed(dag.rank):
+        family, parents = kinds[node].family, dag.ordered(dag.parents[node])
+        causes = [term for parent in parents for term in kinds[parent].terms]
+        if family == "number":
+            effects = [(name, term.values) for name in curved[node] for term in kinds[name].terms][:_MOST_EFFECTS]
+            gaps = not gappy.isdisjoint(parents) or (node in gappy and bool(dag.children[node]))
+            forms[node] = _number_form(columns[node], causes, effects, not active.isdisjoint(parents), gaps)
+        else:
+            found = regressed(causes, columns[node].values, logistic_scores) if node in columns else None
+            forms[node] = Form(family, found.extra if found else ())
+        for parent in parents:
+            curved[parent] |= curved[node] if forms[node].is_linear else {node: None}
+    return forms
+
+
+def _number_form(
+    column: Column, causes: Sequence[Term], effects: Sequence[tuple[str, np.ndarray]], indicator: bool, gaps: bool
+) -> Form:
+    """Refuses where the best form would still mislead.
 
     Args:
-        plain: whether it needs no integral, which suits a normal best.
-        bent: whether any effect is not linear in it. Otherwise only its mean matters to theirs.
+        effects: the nearest that are not linear in the column. To the others, only its mean matters.
+        indicator: whether it has a latent cause, over which only a normal is integrated exactly.
+        gaps: whether its density is integrated over empty cells.
     """
-    if kind.family != "number":
-        return kind.family, kind.options, logit_terms(causes, cells)
-    scores = kind.terms[0].values
-    if plain and bent and not causes and is_uneven(scores):
-        return "shaped", [*kind.options, list_of_lines("bins", bins(scores))], []
-    if plain and (counted := terms_for_count(causes, cells)):
-        return "count", [*kind.options, f"poisson={not counted[1]}"], counted[0]
-    if plain and (extra := terms_for_log(causes, cells)) is not None:
-        return "positive", [*kind.options, "log=({:.15g}, {:g})".format(*_mean_and_sd(np.log(cells)))], extra
-    extra, spread = mean_and_spread_terms(causes, scores)
-    if plain and spread:
-        return "varying", [*kind.options, f"spread=[{', '.join(spread)}]"], extra
-    return kind.family, kind.options, extra
-
-
-def _mean_and_sd(cells: np.ndarray) -> tuple[float, float]:
-    sd = float(f"{np.nanstd(cells):.2g}")
-    return round(float(np.nanmean(cells)), 1 - int(np.floor(np.log10(sd)))) + 0.0, sd
+    number, cells = Number(column.values, causes), [values for _, values in effects]
+    form = number.normal() if indicator else number.best(cells, gaps)
+    for (name, _), error in zip(effects, number.distortions(form, cells), strict=True):
+        if error > _MOST_DISTORTION:
+            remedy = (
+                "leave out the rows with empty cells" if gaps else f"put {column.name!r} on a scale such as its log"
+            )
+            raise CausalError(
+                f"No form that a draft can write has the shape of {column.name!r} given its causes, and {name!r} is "
+                f"not linear in it, so effects that pass through both would be wrong. Use estimate, or {remedy}. Or "
+                "draft CausalGraph(graph.edges, graph.nodes, graph.latent) with no table, and write the mechanisms."
+            )
+    return form
 
 
 def _checked(column: Column) -> Column:
@@ -128,7 +136,7 @@ def _kind(column: Column, word: str, indicator: bool) -> _Kind:
         flags = [Term((f"{word}[{at}]",), (column.values == c) + 0 * column.values) for at, c in enumerate(codes)]
         listed = f"range({len(codes)})" if codes[-1] == len(codes) - 1 else [int(code) for code in codes]
         return _Kind("category", [f"values={listed}"], flags[1:])
-    mean, sd = _mean_and_sd(column.values)
+    mean, sd = mean_and_sd(column.values)
     return _Kind(
         "number", [f"mean={mean:.15g}", f"sd={sd:g}"], [Term((word,), (column.values - mean) / sd, -mean / sd)]
     )

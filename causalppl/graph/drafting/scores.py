@@ -1,4 +1,4 @@
-"""Score tests for adding a term to a linear, Poisson or logistic regression."""
+"""Score tests for adding a term to a linear, Poisson or logistic regression, and for what one left over."""
 
 from __future__ import annotations
 
@@ -10,10 +10,28 @@ import numpy as np
 Scores = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 
+def _basis(x: np.ndarray) -> np.ndarray:
+    vectors, sizes, _ = np.linalg.svd(x.T, full_matrices=False)
+    return np.asarray(vectors[:, sizes > 1e-9 * sizes[0]])
+
+
+def predictable(x: np.ndarray, misses: np.ndarray) -> float:
+    """The root mean square of what the terms predict in a row of `misses`: the greatest that is clear, or 0."""
+    from scipy.special import chdtrc
+
+    basis, worst = _basis(x), 0.0
+    for miss in misses:
+        found, chance = np.square(miss @ basis).sum(), (basis.T * miss**2) @ basis
+        # Satterthwaite's approximation, which allows for rows that vary unequally.
+        scale = np.square(chance).sum() / (expected := np.trace(chance) + 1e-300) + 1e-300
+        if chdtrc(expected / scale, found / scale) * len(misses) < 0.001:
+            worst = max(worst, float(np.sqrt((found - expected) / len(miss))))
+    return worst
+
+
 def _scores(x: np.ndarray, new: np.ndarray, y: np.ndarray, root: np.ndarray) -> np.ndarray:
     """For each new term, the squared z of its weight in a regression whose rows have the weights `root` squared."""
-    vectors, sizes, _ = np.linalg.svd((x * root).T, full_matrices=False)
-    basis, whole = vectors[:, sizes > 1e-9 * sizes[0]], np.vstack([new, y]) * root
+    basis, whole = _basis(x * root), np.vstack([new, y]) * root
     left = whole - whole @ basis @ basis.T
     parts = left[:-1] * left[-1]
     # The larger of the plain and the robust variance, so that uneven noise and a few far rows show no curve.

@@ -1,19 +1,25 @@
-"""The shape of a column, and the curves and products that it clearly shows in its causes, for a drafted model file."""
+"""The curves and products that a column clearly shows in its causes, for a drafted model file."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from causalppl.graph.drafting.scores import Scores, linear_scores, logistic_scores, poisson_rate, poisson_scores
+from causalppl.graph.drafting.scores import Scores, poisson_scores
 
 _MOST_PRODUCTS, _MOST_FACTORS, _MOST_ROWS, _MOST_CELLS = 12, 3, 20_000, 20_000_000
-#: The most jumps in one cause, the places that are tried at once for each, and the ranges in a histogram.
-_MOST_STEPS, _CUTS, _BINS = 3, 60, 18
+#: The most jumps in one cause, and the places that are tried at once for each.
+_MOST_STEPS, _CUTS = 3, 60
 #: The quantiles of a cause at which its spline may change its curvature.
 _KNOTS = (0.04, 0.15, 0.3, 0.5, 0.7, 0.85, 0.96)
+#: The ways in which the log of a spread may bend in a cause.
+_SPREAD_BENDS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "abs({})": np.abs,
+    "{}.tanh()": np.tanh,
+    "(abs({}) + 0.2).log()": lambda x: np.log(np.abs(x) + 0.2),
+}
 
 
 class Term(NamedTuple):
@@ -28,51 +34,14 @@ class Term(NamedTuple):
         return " * ".join(self.factors)
 
 
-def logit_terms(causes: Sequence[Term], effect: np.ndarray) -> list[str]:
-    """What a discrete effect needs beside its causes."""
-    found = _regressed(causes, effect, logistic_scores)
-    return found.extra if found else []
-
-
-def mean_and_spread_terms(causes: Sequence[Term], effect: np.ndarray) -> tuple[list[str], list[str]]:
-    """What a number's mean needs beside its causes, and what the size of its noise clearly follows."""
-    found = _regressed(causes, effect, linear_scores)
-    return (found.extra, found.spread()) if found else ([], [])
-
-
-def terms_for_log(causes: Sequence[Term], effect: np.ndarray) -> list[str] | None:
-    """The extra terms for the effect's log, if its noise is normal and of one spread there, and not as it stands."""
-    if not np.nanmin(effect) > 0 or (plain := _regressed(causes, effect, linear_scores)) is None:
-        return None
-    if (
-        not is_uneven(plain.unexplained(plain.effect))
-        or (log := _regressed(causes, np.log(effect), linear_scores)) is None
-    ):
-        return None
-    return None if is_uneven(log.unexplained(log.effect)) or log.spread(weighed=False) else log.extra
-
-
-def terms_for_count(causes: Sequence[Term], effect: np.ndarray) -> tuple[list[str], bool] | None:
-    """For a count whose causes multiply its rate: the extra terms, and whether it varies more than a Poisson does."""
-    if effect.min() < 0 or (effect % 1).any() or (plain := _regressed(causes, effect, linear_scores)) is None:
-        return None
-    if not plain.spread(weighed=False) or (log := _regressed(causes, effect, poisson_scores)) is None:
-        return None
-    rate = poisson_rate(log.design, log.effect)
-    dispersion = np.mean((log.effect - rate) ** 2 / rate)
-    if dispersion < 0.8 or len(log.design) > len(plain.design):
-        return None
-    return log.extra, bool(dispersion > 1 + 4 * np.sqrt(np.mean(2 + 1 / rate) / len(rate)))
-
-
-def _regressed(causes: Sequence[Term], effect: np.ndarray, scores: Scores) -> _Regression | None:
+def regressed(causes: Sequence[Term], effect: np.ndarray, scores: Scores) -> Regression | None:
     """Add products of causes while the extended BIC falls, then steps and a spline in each that still shows a bend."""
     rows = np.flatnonzero(np.isfinite([effect, *(term.values for term in causes)]).all(0))
     rows = rows[:: 1 + len(rows) // _MOST_ROWS]
     if not causes or len(rows) < 10 * len(causes) or len(causes) ** 2 * len(rows) > _MOST_CELLS:
         return None
     causes = [term._replace(values=term.values[rows]) for term in causes]
-    regression = _Regression(causes, effect[rows], scores)
+    regression = Regression(causes, effect[rows], scores, rows)
     smooth = [_squeezed(cause) for cause in causes if len(np.unique(cause.values)) > 2]
     regression.add_products([*causes, *smooth])
     for cause in smooth:
@@ -81,9 +50,10 @@ def _regressed(causes: Sequence[Term], effect: np.ndarray, scores: Scores) -> _R
     return regression
 
 
-class _Regression:
-    def __init__(self, causes: Sequence[Term], effect: np.ndarray, scores: Scores) -> None:
-        self._causes = causes
+class Regression:
+    def __init__(self, causes: Sequence[Term], effect: np.ndarray, scores: Scores, rows: np.ndarray) -> None:
+        """The causes and the effect hold only these `rows` of the table."""
+        self.causes, self.rows = causes, rows
         self._fixed, self.effect, self._scores = list(causes), effect, scores
         self._chosen, self._curves = list[Term](), list[str]()
 
@@ -99,31 +69,30 @@ class _Regression:
         x = self.design.T
         return y - x @ np.linalg.lstsq(x, y)[0]
 
-    def spread(self, weighed: bool = True) -> list[str]:
-        """The terms that the noise's size follows. None if a group is constant, since no fit has a spread of zero."""
-        flags = [term.values for term in self._causes if len(np.unique(term.values)) == 2]
+    def spread(self) -> Regression:
+        """Of the noise's size on the terms that it follows. None does if a group is constant, as no spread is zero."""
+        sizes = Regression([], np.abs(self.unexplained(self.effect)) + 1e-9, poisson_scores, self.rows)
+        flags = [term.values for term in self.causes if len(np.unique(term.values)) == 2]
         groups = [*(flag == end for flag in flags for end in (0, 1)), ~np.any(flags, 0) & np.isfinite(self.effect)]
         if any(group.any() and not np.ptp(self.effect[group]) for group in groups):
-            return []
-        noise = np.abs(self.unexplained(self.effect))
-        options = list(map(_squeezed, self._causes))
-        options += [Term((f"abs({term})",), np.abs(term.values)) for term in options if len(np.unique(term.values)) > 2]
-        sizes = _Regression([], noise, linear_scores)
-        while (term := sizes._best(options, sizes._chosen)) is not None:
-            sizes._chosen.append(term)
-        harms = weighed and sizes.extra and not self._bears_weights(sizes.design.T)
-        return [] if harms else sizes.extra
+            return sizes
+        options = list(map(_squeezed, self.causes))
+        for term in [term for term in options if len(np.unique(term.values)) > 2]:
+            options += [Term((text.format(term),), bend(term.values)) for text, bend in _SPREAD_BENDS.items()]
+        while (best := sizes._best([*options, *self._chosen], sizes._chosen)) is not None:
+            sizes._chosen.append(best)
+        return sizes
 
-    def _bears_weights(self, spread: np.ndarray) -> bool:
-        """Whether a fit with this spread has the same means. With too few terms, it follows the quiet rows alone."""
+    def spreads(self, terms: np.ndarray) -> np.ndarray | None:
+        """Each row's spread, log-linear in these terms. None if a fit with it would follow the quiet rows alone."""
         x, noise = self.design.T, self.unexplained(self.effect)
-        left, logs = noise, np.full(len(noise), np.log(noise.std()))
+        left, logs, project = noise, np.full(len(noise), np.log(noise.std())), np.linalg.pinv(terms.T)
         for _ in range(40):  # Fisher scoring, in steps of bounded size.
-            step = spread @ np.linalg.lstsq(spread, (left**2 / np.exp(2 * logs) - 1) / 2)[0]
+            step = project @ ((left**2 / np.exp(2 * logs) - 1) / 2) @ terms
             logs += step / max(1, np.abs(step).max())
             left = noise - x @ np.linalg.lstsq(x * np.exp(-logs)[:, None], noise * np.exp(-logs))[0]
         leverage = (x * np.linalg.pinv(x).T).sum(1)
-        return bool(np.square(left - noise).sum() < (2 + 8 / leverage.sum()) * leverage @ noise**2)
+        return np.exp(logs) if np.square(left - noise).sum() < (2 + 8 / leverage.sum()) * leverage @ noise**2 else None
 
     def _design(self, beside: Sequence[Term]) -> np.ndarray:
         return np.array([np.ones(len(self.effect)), *(term.values for term in (*self._fixed, *beside))])
@@ -205,24 +174,6 @@ def _squeezed(cause: Term) -> Term:
         return cause
     mean, sd = (float(f"{number:.2g}") for number in (u.mean(), u.std()))
     return Term((f"squeezed({cause}, {centre}, {width}, {mean}, {sd})",), (u - mean) / sd)
-
-
-def bins(values: np.ndarray) -> list[str]:
-    """The share, mean and spread of each of some ranges of standard scores, which are finer in the tails."""
-    from scipy.special import ndtr
-
-    values = np.sort(values)
-    edges, times = np.unique(
-        values[(ndtr(np.linspace(-3, 3, _BINS - 1)) * len(values)).astype(int)], return_counts=True
-    )
-    # A value that fills a whole range, as zero may, gets one of its own.
-    ends = np.union1d(np.searchsorted(values, edges), np.searchsorted(values, edges[times > 1], "right"))
-    least = max(np.diff(np.unique(values)).min() / 100, 1e-6)
-    spreads = [(part, max(part.std(), least)) for part in np.split(values, ends) if len(part)]
-    return [
-        f"({len(part) / len(values):.4g}, {round(part.mean(), 2 - int(np.log10(sd))) + 0.0}, {sd:.2g})"
-        for part, sd in spreads
-    ]
 
 
 def _product(a: Term, b: Term) -> Term:
