@@ -26,8 +26,8 @@ class Neighbours:
         return float(products.sum() / np.sqrt(2 * products @ products + 1e-300))
 
     def passed_on(self, weights: np.ndarray) -> np.ndarray:
-        """What each row gets if all share out their weight among their neighbours. A lone row keeps most of its own."""
-        return self._sums(weights / (self._sums(np.ones(len(weights))) + _GRIDS / 4))
+        """What each row gets if all share out their weight among their neighbours. A lone row keeps its own."""
+        return self._sums(weights / (self._sums(np.ones(len(weights))) + 1))
 
     def _sums(self, values: np.ndarray) -> np.ndarray:
         sums = -_GRIDS * values
