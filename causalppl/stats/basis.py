@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from causalppl.stats.view import View
 from causalppl.table import Column
 
-_CHUNK_CELLS = 12_000  # So that all the shapes of a chunk stay in the processor's cache.
 _QUANTILES = (np.arange(128) + 0.5) / 128
 _WAVES = 7
 _WILD = 20  # Widths of a column's middle 98%. A long tail seldom reaches so far, and is better left whole.
-_MOST_KEPT_CELLS = 300_000
 MOST_SORTED = 20_000
 #: Each takes a column that is centred on its median and scaled by its quartiles, and the column's least value.
 _CURVES: tuple[Callable[[np.ndarray, np.ndarray], np.ndarray], ...] = (
@@ -112,7 +111,8 @@ class Basis:
         self._sample = (sample - middle) / spread
         self.bins = min(max(self.observed // 4, 64), 2048)
         self.moments = self._moments()
-        self._kept: dict[bytes, list[tuple[slice, np.ndarray]]] = {}
+        self._views: dict[bytes, View] = {}
+        self._rates = np.clip(np.log(np.square(self._sample**2).mean(1, keepdims=True) / 3 + 1e-9) / 1.5, 0.15, 1)
 
     def paired(self, signs: np.ndarray) -> Basis:
         """Each unit twice, with one more input that is its sign and then the opposite."""
@@ -120,6 +120,15 @@ class Basis:
         both.units, both._robust = 2 * self.units, np.tile(self._robust, 2)
         both.inputs = [*self.inputs, np.concatenate([signs, -signs])]
         return both
+
+    def view(self, rows: np.ndarray) -> View:
+        """At some observed rows. The last is kept, and shared with any paired basis."""
+        if (key := rows.tobytes()) not in self._views:
+            bare = copy.copy(self)
+            bare._views = {}  # A cycle would hold large arrays until the next collection.
+            self._views.clear()
+            self._views[key] = View(bare, rows)
+        return self._views[key]
 
     def shape(self, index: int, units: Units = slice(None)) -> np.ndarray:
         """One curve, about centred. Curve `s` of the `j`th curved input is `s * len(curved) + j`."""
@@ -134,17 +143,9 @@ class Basis:
         """The slowest bounded curves in the `j`th curved input."""
         return [self.shape((len(_CURVES) + k) * len(self.curved) + j) for k in range(count)]
 
-    def shapes(self, rows: np.ndarray) -> Iterable[tuple[slice, np.ndarray]]:
-        """All curves, not centred, for one stretch of `rows` at a time. A search asks for the same rows many times."""
-        if (key := rows.tobytes()) in self._kept:
-            return self._kept[key]
-        size = max(256, _CHUNK_CELLS // (len(self.curved) + 1))
-        stretches = (slice(start, start + size) for start in range(0, len(rows), size))
-        parts = ((stretch, self._all_shapes(self._robust.take(rows[stretch], axis=1))) for stretch in stretches)
-        if len(rows) * len(self.curved) > _MOST_KEPT_CELLS:
-            return parts
-        self._kept.clear()
-        return self._kept.setdefault(key, list(parts))
+    def shapes(self, units: np.ndarray) -> np.ndarray:
+        """All curves, not centred."""
+        return self._all_shapes(self._robust.take(units, axis=1))
 
     def levels(self, units: Units, j: int | None = None) -> np.ndarray:
         """Each curved input, or the `j`th, cut into fine, ordered bins, between any two of which a step may lie."""
@@ -163,8 +164,7 @@ class Basis:
         x = np.empty((len(self.inputs), len(at)), dtype=np.float32)
         for j in set(range(len(x))).difference(self.curved.tolist()):
             x[j] = self.inputs[j].take(at, mode="wrap")
-        rates = np.clip(np.log(np.square(self._sample**2).mean(1, keepdims=True) / 3 + 1e-9) / 1.5, 0.15, 1)
-        x[self.curved] = np.arcsinh(rates * self._robust.take(at, axis=1))
+        x[self.curved] = np.arcsinh(self._rates * self._robust.take(at, axis=1))
         return x
 
     def squares(self) -> np.ndarray:
@@ -189,21 +189,6 @@ class Basis:
             np.multiply(twice, waves[k - 1], out=waves[k])
             waves[k] -= waves[k - 2] if k > 1 else 1
         return shapes.reshape(SHAPES * len(w), w.shape[1])
-
-
-class Levels:
-    """Some units' bins in each curved input, and how many units lie in each bin or `below` it."""
-
-    def __init__(self, basis: Basis, units: np.ndarray) -> None:
-        self.bins, self.of = basis.bins, basis.levels(units).astype(np.intp)
-        self.below = self.totals(None)
-
-    def totals(self, values: np.ndarray | None) -> np.ndarray:
-        """For each input and bin, the sum of the values in it or below."""
-        sums = np.empty((len(self.of), self.bins))
-        for row, at in zip(sums, self.of, strict=True):
-            row[:] = np.bincount(at, values, self.bins)
-        return sums.cumsum(1, out=sums)
 
 
 def _angle(w: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ _FREQUENCIES = np.array([2, 3, 4], dtype=np.float32)
 
 def chance_of_pattern(x: np.ndarray, curved: np.ndarray, y: np.ndarray, residuals: np.ndarray) -> float:
     """Roughly the least p-value of several families of terms. `x` has standardised inputs, the foremost first."""
-    x, y, residuals = (part.astype(np.float32) for part in (x, standardized(y), standardized(residuals)))
+    x, (y, residuals) = x.astype(np.float32), standardized(np.array([y, residuals])).astype(np.float32)
     indices = (leading_direction(inputs, curved, y) @ inputs for inputs in (x, x * x - 1))
     return min(_of_products(x, residuals), *(_of_waves(index, residuals) for index in indices))
 

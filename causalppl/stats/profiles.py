@@ -11,7 +11,8 @@ from itertools import accumulate
 
 import numpy as np
 
-from causalppl.stats.basis import MOST_SORTED, Basis, Levels, Units
+from causalppl.stats.basis import MOST_SORTED, Basis, Units
+from causalppl.stats.view import View
 
 _KNOTS = (32, 64, 128, 256, 512)
 _ROWS_PER_KNOT = 5
@@ -43,24 +44,24 @@ def hats(basis: Basis) -> list[Hat]:
     return terms
 
 
-def wanted(basis: Basis, units: np.ndarray, levels: Levels, residuals: np.ndarray, rows: int) -> dict[int, int]:
+def wanted(basis: Basis, view: View, residuals: np.ndarray, rows: int) -> dict[int, int]:
     """The input, if any, along which neighbours' residuals most clearly agree, and the knots that it needs.
 
-    `levels` and `residuals` are at `units`, and the fit rests on so many `rows`.
+    The `residuals` are at the view's rows, and the fit rests on so many `rows`.
     """
     room = min(rows // _ROWS_PER_KNOT, _MOST_CELLS // basis.units, _KNOTS[-1])
     counts = tuple(count for count in _KNOTS if count <= min(room, basis.bins))
     squares, options = residuals**2, []
     if counts and len(basis.curved):
         ends, firsts = _stretches(basis.bins, counts)
-        upto = np.array([levels.totals(part).take(ends, axis=1) for part in (residuals, squares)])
+        upto = np.array([view.totals(part).take(ends, axis=1) for part in (residuals, squares)])
         within = upto.copy()
         within[..., 1:] -= upto[..., :-1]
         within[..., firsts] = upto[..., firsts]
         sigmas = _agreement(within[0], within[1], firsts)
         options += [(sigmas[at, k], int(basis.curved[at]), counts[k]) for at, k in np.argwhere(sigmas > _LEAST_SIGMAS)]
     for j in basis.curved[basis.distinct[basis.curved] <= room].tolist():
-        codes = np.unique(basis.linear[j][units], return_inverse=True)[1]
+        codes = np.unique(basis.linear[j][view.rows], return_inverse=True)[1]
         if (sigma := _agreement(np.bincount(codes, residuals), np.bincount(codes, squares), [0])[0]) > _LEAST_SIGMAS:
             options.append((sigma, j, room))
     for _, j, count in sorted(options, reverse=True):

@@ -42,10 +42,13 @@ def refined(basis: Basis, regression: Regression, y: np.ndarray, covariates: int
     residuals, rows = regression.fit.residuals, regression.rows
     if len(y) < _LEAST_ROWS or len(basis.inputs) < 2 or residuals @ residuals <= 1e-8 * len(y) * y.var():
         return [regression]
-    some = searched(np.zeros(len(y), dtype=bool), 1)
-    x = standardized(basis.tamed(rows[some]))
+    units = regression.view.rows
+    some = np.searchsorted(rows, units) if len(units) < len(y) else slice(None)
+    x = np.vstack(
+        [regression.view.tamed[0], *(standardized(signs[units]) for signs in basis.inputs[len(basis.linear) :])]
+    )
     order = by_relevance(x, regression.design[len(regression.design) - len(regression.chosen) :, some], y[some])
-    curved = np.isin(order, basis.curved)
+    curved = (order[:, None] == basis.curved).any(1)
     # The more terms were needed, the likelier that more are missing, and the less proof is asked.
     needed = len(regression.chosen) * min(_MODEST_ROWS / len(y), 1) ** 0.5
     if chance_of_pattern(x[order], curved, y[some], residuals[some]) > np.exp(needed) / len(y):

@@ -13,8 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 from causalppl.stats import profiles, ridge
-from causalppl.stats.basis import Basis, Inputs, Levels, Term
+from causalppl.stats.basis import Basis, Inputs, Term
 from causalppl.stats.terms import Growth, Sample, grow
+from causalppl.stats.view import View
 
 _ROWS_PER_TERM = 6
 _SEARCHED = 3000
@@ -30,6 +31,7 @@ class Regression:
         design: the same at the fitted `rows`.
         chosen: the terms that the fit did not start with.
         plain: which terms are the constant, the inputs, their profiles and their slopes on each side.
+        view: at the rows that were searched first.
         indices: if it has a network, the sums of covariates that this follows, at the fitted rows.
     """
 
@@ -41,6 +43,7 @@ class Regression:
     fit: ridge.Ridge
     offset: float
     observed: int
+    view: View
     indices: np.ndarray | None = None
 
     @cached_property
@@ -112,7 +115,7 @@ def regress(
     plain = np.zeros(len(terms), dtype=bool)
     plain[: found.fixed] = plain[len(found.given) : count] = True
     chosen = list(map(Term, terms[count:], found.growth.supports[count:]))
-    return Regression(terms, design, rows, chosen, plain, fit, offset, basis.observed)
+    return Regression(terms, design, rows, chosen, plain, fit, offset, basis.observed, found.view)
 
 
 class Search(NamedTuple):
@@ -122,6 +125,7 @@ class Search(NamedTuple):
         fixed: how many of the `given` terms are the constant, the inputs and their profiles.
         fit: to the rows that were searched, which may be the `whole`.
         guess: at the coefficients for all rows.
+        view: at the rows that were searched first.
     """
 
     basis: Basis
@@ -132,6 +136,7 @@ class Search(NamedTuple):
     fit: ridge.Ridge
     whole: bool
     guess: np.ndarray
+    view: View
 
     def terms(self, units: slice) -> np.ndarray:
         """At all units, or at a stretch of the observed ones."""
@@ -163,7 +168,7 @@ def search(
     slopes = 0 if sides is None else min(inputs - 2, room // 2 - len(start))
     none, each = Inputs(), [Inputs([j]) for j in range(inputs - 1)]
     growth = Growth([none, *each, *[none] * len(hats), *(term.inputs for term in start), *each[:slopes]])
-    count = len(given) - len(hats) + slopes
+    count, views = len(given) - len(hats) + slopes, []
     kinds = y > 0 if binary else np.zeros(len(y), dtype=bool) if sides is None else sides
     for effort in (1, _THOROUGH) if thorough else (1,):
         units = rows[some := searched(kinds, effort)]
@@ -171,20 +176,19 @@ def search(
         for row, term in zip(design, given, strict=False):
             row[:] = term[: len(units)] if len(units) == basis.observed else term[units]
         np.multiply(design[1 : 1 + slopes], design[inputs - 1], out=design[len(given) :])
-        levels = Levels(basis, units)
-        fit = grow(
-            growth, Sample(basis, units, levels, y[some], binary, effort == 1), design, min(inputs + room - count, most)
-        )
+        views.append(basis.view(units))
+        sample = Sample(basis, views[-1], y[some], binary, joint=effort == 1)
+        fit = grow(growth, sample, design, min(inputs + room - count, most))
         if len(units) == len(rows) or not growth.recipes:
             break
     inexact = fit.residuals @ fit.residuals > 1e-8 * y[some] @ y[some]
-    if inexact and (finer := profiles.wanted(basis, units, levels, fit.residuals, evidence)):
+    if inexact and (finer := profiles.wanted(basis, views[-1], fit.residuals, evidence)):
         basis.profiles.update(finer)
         return search(basis, y, rows, binary, start, most, sides, thorough)
     guess = fit.coefficients.copy()
     if binary:  # The searched rows may hold more than their share of a rare class.
         guess[0] += np.log((y.sum() + 1) / (y[some].sum() + 1) * ((1 - y[some]).sum() + 1) / ((1 - y).sum() + 1))
-    return Search(basis, given, inputs + len(hats), slopes, growth, fit, len(units) == len(rows), guess)
+    return Search(basis, given, inputs + len(hats), slopes, growth, fit, len(units) == len(rows), guess, views[0])
 
 
 def searched(kinds: np.ndarray, effort: int) -> np.ndarray | slice:

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from causalppl.stats.basis import SHAPES, Basis, Inputs, Levels, Units
+from causalppl.stats.basis import SHAPES, Basis, Inputs, Units
+from causalppl.stats.view import View
 
 _SHORTLIST = 12
 #: The share of its price that a term's rough gain must reach. The exact gain is often greater.
@@ -42,18 +43,18 @@ def price(rivals: int) -> float:
     return 2 * math.log(max(rivals, 2)) + 4
 
 
-def products(basis: Basis, design: np.ndarray, rows: np.ndarray, scores: np.ndarray, closely: bool) -> list[Candidate]:
+def products(basis: Basis, design: np.ndarray, view: View, scores: np.ndarray, closely: bool) -> list[Candidate]:
     """Curves in one input, and products of a term with another or with a curve.
 
     Args:
-        design: the standardised terms so far at `rows`: the constant, the inputs, and then the others.
+        design: the standardised terms so far at the view's rows: the constant, the inputs, and then the others.
         scores: the residuals, scaled so that a useless standardised term has a squared score of about 1.
         closely: allow for how much of each candidate the terms already hold, which is slower.
     """
     count, inputs, curved = len(design), len(basis.inputs), len(basis.curved)
     mean, variance, bend = basis.moments
     found, scores = np.zeros((count, count + len(mean)), dtype=np.float32), scores.astype(np.float32)
-    for stretch, shapes in basis.shapes(rows):
+    for stretch, shapes in view.shapes():
         part = design[:, stretch].astype(np.float32)
         weighted = part * scores[stretch]
         found[:, :count] += weighted @ part.T
@@ -61,7 +62,7 @@ def products(basis: Basis, design: np.ndarray, rows: np.ndarray, scores: np.ndar
     found[:, count:] -= np.outer(found[:, 0], mean)
     gains, prices = found**2, np.full(found.shape, price(found.size))
     if closely:
-        gains /= _novelty(basis, design, rows)
+        gains /= _novelty(basis, design, view.rows)
     else:
         gains[0, count:] /= bend
         gains[1:, count:] /= variance
@@ -92,7 +93,7 @@ def _novelty(basis: Basis, design: np.ndarray, rows: np.ndarray) -> np.ndarray:
     count, mean = len(design), basis.moments[0]
     size = min(max(_NOVELTY_WORK // (count * count * (count + len(mean))), 4 * count), 2000)
     some = slice(None, None, max(len(rows) // size, 1))
-    shapes = np.hstack([shapes for _, shapes in basis.shapes(rows[some])]) - mean[:, None].astype(np.float32)
+    shapes = basis.shapes(rows[some]) - mean[:, None].astype(np.float32)
     values, vectors = np.linalg.eigh(design[:, some] @ design[:, some].T)
     kept = values > 1e-10 * values[-1]
     span = ((vectors[:, kept] / np.sqrt(values[kept])).T @ design[:, some]).astype(np.float32)
@@ -102,11 +103,11 @@ def _novelty(basis: Basis, design: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return np.where(whole - held > 1e-4 * whole, whole - held, np.inf) / max(span.shape[1] - len(span), 1)
 
 
-def steps(basis: Basis, levels: Levels, scores: np.ndarray) -> list[Candidate]:
-    """The best place for a jump in each input, from cumulative sums over its `levels` at the fitted rows."""
-    if not len(below := levels.below):
+def steps(basis: Basis, view: View, scores: np.ndarray) -> list[Candidate]:
+    """The best place for a jump in each input, from cumulative sums over its bins."""
+    if not len(below := view.below):
         return []
-    count, cost, sums = len(scores), price(20 * len(below)), levels.totals(scores)
+    count, cost, sums = len(scores), price(20 * len(below)), view.totals(scores)
     sizes = below * (count - below)
     gains = (count * sums) ** 2 / np.where(
         sizes >= _LEAST_BESIDE_A_STEP * (count - _LEAST_BESIDE_A_STEP), sizes, np.inf
@@ -126,7 +127,7 @@ def steps(basis: Basis, levels: Levels, scores: np.ndarray) -> list[Candidate]:
 
 
 def moved_steps(
-    basis: Basis, design: np.ndarray, levels: np.ndarray, scores: np.ndarray, known: Sequence[tuple[int, int, int]]
+    basis: Basis, design: np.ndarray, view: View, scores: np.ndarray, known: Sequence[tuple[int, int, int]]
 ) -> list[Candidate]:
     """A step's first place is rough, and a sliver on its wrong side is bias. Try it elsewhere, alone or within another.
 
@@ -136,8 +137,8 @@ def moved_steps(
     for parent in (0, *(term for term, _, _ in recent)):
         inside = design[parent] > 0
         for j, cut in {(j, cut) for term, j, cut in recent if term != parent}:
-            below = np.bincount(levels[j], inside, basis.bins).cumsum()
-            sums = np.bincount(levels[j], inside * scores, basis.bins).cumsum()
+            below = np.bincount(view.bins[j], inside, basis.bins).cumsum()
+            sums = np.bincount(view.bins[j], inside * scores, basis.bins).cumsum()
             gains = len(scores) * (sums - sums[cut]) ** 2 / np.maximum(np.abs(below - below[cut]), 3)
             if gains[best := int(gains.argmax())] > PROMISE * (cost := price(100)):
                 found.append(Candidate(partial(_sliver, basis, parent, j, cut, best), cost))

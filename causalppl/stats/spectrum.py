@@ -16,6 +16,7 @@ from causalppl.stats import ridge
 from causalppl.stats.basis import Basis, Units
 from causalppl.stats.patterns import MOST_INPUTS, by_relevance
 from causalppl.stats.screening import PROMISE, Candidate, price
+from causalppl.stats.view import View
 
 #: In radians for each standard deviation. A wave halfway between two frequencies keeps three quarters of its power.
 _SPACING = 1.1
@@ -24,13 +25,11 @@ _NEWTON_STEPS = 5
 _CLEAR = 9  # Squared standard errors.
 
 
-def joint_terms(basis: Basis, design: np.ndarray, rows: np.ndarray, y: np.ndarray, fit: ridge.Ridge) -> list[Candidate]:
+def joint_terms(basis: Basis, design: np.ndarray, view: View, y: np.ndarray, fit: ridge.Ridge) -> list[Candidate]:
     """The strongest waves in the residuals of `fit`, each tuned to them, and the best product of three inputs."""
     if len(basis.linear) < 2 or not len(basis.curved):
         return []
-    x = basis.tamed(rows)[: len(basis.linear)]
-    x -= (middle := x.sum(1) / len(rows))[:, None]
-    x /= (spread := np.sqrt(np.einsum("kn,kn->k", x, x) / len(rows) + 1e-18))[:, None]
+    x, middle, spread = view.tamed
     scores = (fit.residuals / np.sqrt(fit.residuals @ fit.residuals)).astype(np.float32)
     foremost = np.arange(len(x)) if len(x) <= MOST_INPUTS else by_relevance(x, design[1 + len(basis.inputs) :], y)
     found = _triples(x[foremost], foremost, scores)
@@ -58,16 +57,18 @@ def _peaks(x: np.ndarray, scores: np.ndarray) -> Iterator[tuple[np.ndarray, floa
     """After each step, the strongest frequency in several inputs and its price, if it stands out from chance."""
     count, beam = len(x), np.eye(len(x), dtype=np.float32)
     waves = _cosines_and_sines(beam, x)
-    weighted, marks = waves * scores, np.sqrt(np.arange(count) + np.e)
+    weighted, moves, marks = waves * scores, np.array([beam, -beam]), np.sqrt(np.arange(count) + np.e)
     for steps in range(2, _MOST_STEPS + 1):
         (cc, cs), (sc, ss) = (waves @ weighted.T).reshape(2, len(beam), 2, count).swapaxes(1, 2)
         forward, back = (cc - ss) ** 2 + (sc + cs) ** 2, (cc + ss) ** 2 + (sc - cs) ** 2
         power = 2 * np.array([forward * (beam >= 0), back * (beam <= 0)])
         best = np.argsort(-power, None)[: steps * _BEAM]
         sign, parent, j = np.unravel_index(best, power.shape)
-        beam = beam[parent]
-        beam[np.arange(len(best)), j] += 1 - 2 * sign
-        distinct = np.sort(np.unique(np.abs(beam @ marks).round(9), return_index=True)[1])[:_BEAM]
+        beam = beam[parent] + moves[sign, j]
+        # Steps in another order, or all the other way, give the same wave.
+        distinct = list(dict(zip(np.abs(beam @ marks).round(9).tolist(), range(len(best)), strict=True)).values())[
+            :_BEAM
+        ]
         beam, power = beam[distinct], power.take(best[distinct])
         # A wave has a phase as well as a size, so it gains more by chance than another term.
         cost = price(math.comb(count + steps - 1, steps) * 2 ** (steps - 1)) + 5

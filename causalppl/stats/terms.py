@@ -10,9 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from causalppl.stats import ridge, screening
-from causalppl.stats.basis import Basis, Inputs, Levels, Units
+from causalppl.stats.basis import Basis, Inputs, Units
 from causalppl.stats.screening import Candidate, Recipe
 from causalppl.stats.spectrum import joint_terms
+from causalppl.stats.view import View
 
 _MOST_ROUNDS = 24
 
@@ -21,8 +22,7 @@ class Sample(NamedTuple):
     """The rows that a search is made on, and the response there. It may go on to look for `joint` terms."""
 
     basis: Basis
-    rows: np.ndarray
-    levels: Levels
+    view: View
     y: np.ndarray
     binary: bool
     joint: bool
@@ -61,7 +61,7 @@ def grow(growth: Growth, sample: Sample, design: np.ndarray, most: int) -> ridge
     """Extend `growth`, whose terms follow those of `design`, to at `most` so many. Gives the fit with them all."""
     recipes, y = growth.recipes, sample.y
     if recipes:
-        design = growth.fill(np.concatenate([design, np.empty((len(recipes), len(y)))]), sample.rows)
+        design = growth.fill(np.concatenate([design, np.empty((len(recipes), len(y)))]), sample.view.rows)
     fit = ridge.fit(design, y, sample.binary)
     total, linear = y @ y, fit.residuals @ fit.residuals
     for _ in range(_MOST_ROUNDS if len(sample.basis.inputs) else 0):
@@ -70,7 +70,7 @@ def grow(growth: Growth, sample: Sample, design: np.ndarray, most: int) -> ridge
         # Where curves explain nearly everything, what is left of them can still be large beside the noise.
         sharp = not sample.binary and left < min(0.1 * total, 0.8 * linear)
         for candidates in filter(None, _shortlists(growth, sample, design, fit, sharp)):
-            values = np.array([one.recipe(design, sample.rows) for one in candidates], dtype=np.float64)
+            values = np.array([one.recipe(design, sample.view.rows) for one in candidates], dtype=np.float64)
             if chosen := _choose(candidates, values, design, fit)[: most - len(recipes)]:
                 break
         else:
@@ -84,15 +84,15 @@ def _shortlists(
     growth: Growth, sample: Sample, design: np.ndarray, fit: ridge.Ridge, sharp: bool
 ) -> Iterator[list[Candidate]]:
     """Each costs more than the one before, so it is made only if that had nothing to add."""
-    basis, rows, levels, y, _, joint = sample
+    basis, view, y, _, joint = sample
     scores = fit.residuals / np.sqrt(fit.residuals @ fit.residuals)
-    others = screening.steps(basis, levels, scores) + screening.bends(fit.coefficients, design)
-    others += screening.moved_steps(basis, design, levels.of, scores, growth.steps)
-    yield screening.products(basis, design, rows, scores, closely=False) + others
+    others = screening.steps(basis, view, scores) + screening.bends(fit.coefficients, design)
+    others += screening.moved_steps(basis, design, view, scores, growth.steps)
+    yield screening.products(basis, design, view, scores, closely=False) + others
     if sharp:
-        yield screening.products(basis, design, rows, scores, closely=True) + others
+        yield screening.products(basis, design, view, scores, closely=True) + others
     if joint:
-        yield joint_terms(basis, design, rows, y, fit)
+        yield joint_terms(basis, design, view, y, fit)
 
 
 def _standard(recipe: Recipe, mean: float, spread: float, terms: np.ndarray, units: Units) -> np.ndarray:
