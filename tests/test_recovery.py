@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
@@ -17,11 +18,13 @@ from causalppl.latent import (
     BetaVAE,
     LinearICA,
     SparseICA,
+    contrastive,
     mcc,
     nonstationary,
     structural_sparsity,
     structurally_sparse,
 )
+from causalppl.latent.flow import Flow
 from causalppl.latent.identifiability import by_modulation
 
 X, U, S = nonstationary(11, dim=3, segments=12, per_segment=500, layers=2)
@@ -160,6 +163,60 @@ def test_mixing_that_no_single_source_shows_is_found():
     assert "partly a function of the others together" in by_modulation(s, u, "gaussian").reasons[0]
 
 
+@pytest.mark.parametrize("law", ["gaussian", "laplace"])
+def test_mixing_that_leaves_the_sources_uncorrelated_is_found(law):
+    """Turning two sources by an angle that depends on their length is too fine for any low-order test."""
+    _, u, s = nonstationary(3, dim=2, segments=20, per_segment=800, law="laplace" if law == "laplace" else "gauss")
+    assert by_modulation(s, u, law)
+    turned = (s @ [1, 1j]) * np.exp(0.7j * np.sin(6 * np.linalg.norm(s, axis=1)))
+    z = np.column_stack([turned.real, turned.imag])
+    assert mcc(z, s) < 0.9 and "than the fit has found" in str(verdict := by_modulation(z, u, law))
+    assert not any(verdict.sources) and "A yes means" not in str(verdict)
+
+
+def test_a_wavy_function_of_two_other_sources_is_found():
+    _, u, s = nonstationary(3, dim=3, segments=20, per_segment=300)
+    s[:, 0] += 1.5 * np.sin(1.5 * s[:, 1]) * np.sin(1.5 * s[:, 2]) * s[:, 0].reshape(20, -1).std(1)[u]
+    assert "the other sources predict" in by_modulation(s, u, "gaussian").reasons[0]
+
+
+def test_sources_that_drift_in_time_are_not_taken_for_mixed():
+    from scipy.signal import lfilter
+
+    rng, u = np.random.default_rng(0), np.repeat(np.arange(20), 1000)
+    s = rng.uniform(0.5, 3, (20, 3))[u] * lfilter([1], [1, -0.9], rng.normal(size=(len(u), 3)), axis=0)
+    assert "A yes means" in str(verdict := by_modulation(s, u, "gaussian")) and verdict
+
+
+def test_a_poor_fit_of_a_wavy_mixture_gets_no_yes(device):
+    _, u, s = nonstationary(3, dim=2, segments=20, per_segment=200)
+    x = s / s.std()
+    x[:, 0] += 1.2 * np.sin(4 * x[:, 1])
+    x[:, 1] += 1.2 * np.sin(4 * x[:, 0])
+    template = TCL(2, steps=200).fit(x, u, device=device)
+    assert mcc(template.transform(x), s, rank=True) < 0.9 and not any(template.identifiability().sources)
+
+
+def test_the_flow_against_autograd():
+    torch.manual_seed(0)
+    flow, x = Flow(3, 4).double(), torch.randn(5, 3, dtype=torch.float64)
+    torch.testing.assert_close(flow(x), x, atol=1e-5, rtol=0)
+    for weight in flow.parameters():
+        torch.nn.init.normal_(weight, std=0.4)
+    jacobians = torch.func.vmap(torch.func.jacrev(lambda row: flow(row[None])[0]))(x)
+    torch.testing.assert_close(flow.with_volume(x)[1], jacobians.slogdet()[1], atol=1e-5, rtol=0)
+
+
+def test_few_rows_and_columns_that_add_nothing(device, tmp_path):
+    """Without the flow this is recovered at about 0.87."""
+    x, u, s = nonstationary(106, per_segment=100, activation="lrelu")
+    x = np.column_stack([x, np.ones(len(x)), x[:, 0] - x[:, 1]])
+    template = TCL(5).fit(x, u, device=device)
+    assert mcc(z := template.transform(x), s) > 0.95 and template.identifiability()
+    template.save(tmp_path / "fit")
+    assert np.array_equal(TCL.restore(tmp_path / "fit").transform(x), z)
+
+
 def test_sparsity_recovers_gaussian_sources(device):
     x, support, s = structurally_sparse(5, dim=3, rows=4000)
     sparse, dense = (SparseICA(3, weight, steps=400).fit(x, device=device) for weight in (0.15, 0))
@@ -213,7 +270,8 @@ def test_two_processes_against_one(tmp_path):
     assert mcc(first[1], IVAE(3, steps=300).fit(X, U, device="cpu").transform(X)) > 0.995
 
 
-def test_a_source_is_not_folded(device):
+def test_a_source_is_not_folded(device, monkeypatch):
     """Here the linear start leads toward one source's size, which tells the segments apart as well as the source."""
+    monkeypatch.setattr(contrastive, "_CURVES", 0)  # As for more columns than sources. A flow cannot fold.
     x, u, s = nonstationary(2, activation="lrelu")
     assert mcc(TCL(5, steps=1600).fit(x, u, device=device).transform(x), s) > 0.95

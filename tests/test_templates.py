@@ -20,6 +20,7 @@ from causalppl.inference.training.optimizer import Optimizer
 from causalppl.inference.training.processes import Processes
 from causalppl.inference.training.step import Step
 from causalppl.latent import IVAE, TCL, BetaVAE, FactorVAE, LinearICA, SparseICA, mcc, nonstationary, plot_sources
+from causalppl.latent.stages import Stages
 
 X, U, S = nonstationary(7, dim=2, segments=6, per_segment=200, layers=2, observed=3)
 NEURAL = [IVAE, TCL, BetaVAE, FactorVAE, SparseICA]
@@ -219,16 +220,35 @@ def test_an_interrupted_fit_is_usable_and_resumes(kind, fitted, tmp_path, monkey
     assert np.array_equal(template.fit(X, U, device=device, checkpoint=tmp_path / "run").transform(X), expected)
 
 
+def assert_runs_on_the_meta_device(model, guide, modules, data):
+    place = torch.device("meta")
+    modules, moved = [module.to(place) for module in modules], [part.to(place) for part in data]
+    objective = Objective(model, guide, moved, modules, 0, place, Processes(place))
+    step = Step(objective, Optimizer(objective.parameters, True), Processes(place), traced=True)
+    assert step.route == "traced" and step.run(2, 0.01, 0).is_meta and not step._trace.uses_host
+    assert all(tensor.is_meta or not tensor.dim() for tensor in step._trace.inputs)
+
+
 @pytest.mark.parametrize(("kind", "u"), [*((kind, U) for kind in NEURAL), (IVAE, np.linspace(0, 1, 1200)[:, None])])
 def test_model_and_guide_run_in_stock_pyro_and_on_the_meta_device(kind, u):
-    template, place = make(kind, steps=1).fit(X, u, device="cpu"), torch.device("meta")
+    template = make(kind, steps=1).fit(X, u, device="cpu")
     data = [torch.tensor(X, dtype=torch.float32, device="cpu"), torch.tensor(u, device="cpu")]
     with pyro.get_param_store().scope():
         svi = pyro.infer.SVI(template.model, template.guide, pyro.optim.Adam({}), pyro.infer.Trace_ELBO())
         assert np.isfinite(svi.step(*data))
-    template._parts.to(place)
-    moved = [part.to(place) for part in data]
-    objective = Objective(template.model, template.guide, moved, [template._parts], 0, place, Processes(place))
-    step = Step(objective, Optimizer(objective.parameters, True), Processes(place), traced=True)
-    assert step.route == "traced" and step.run(2, 0.01, 0).is_meta and not step._trace.uses_host
-    assert all(tensor.is_meta or not tensor.dim() for tensor in step._trace.inputs)
+    assert_runs_on_the_meta_device(template.model, template.guide, [template._parts], data)
+
+
+@pytest.mark.parametrize(("size", "rows"), [(3, 1), (2, 5)])
+def test_every_stage_runs_on_the_meta_device(size, rows, monkeypatch):
+    """With only the modules that the stage names moved there. The first case has a flow, and the second none."""
+    run, seen = Stages.run, []
+
+    def checked(self, model, guide, *data, modules, **options):
+        twin, parts = copy.deepcopy((model, modules))
+        seen.append(assert_runs_on_the_meta_device(twin, guide, parts, data))
+        run(self, model, guide, *data, modules=modules, **options)
+
+    monkeypatch.setattr(Stages, "run", checked)
+    make(TCL, size, steps=1).fit(np.tile(X, (rows, 1)), np.tile(U, rows), device="cpu")
+    assert len(seen) == 3

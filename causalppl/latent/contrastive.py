@@ -7,15 +7,17 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import pyro
 import torch
 from torch import Tensor, nn
 
 from causalppl.errors import CausalError
+from causalppl.inference.training import Schedule
 from causalppl.latent import identifiability
 from causalppl.latent.auxiliary import Auxiliary
+from causalppl.latent.data import Scaler
 from causalppl.latent.linear import joint_diagonaliser
+from causalppl.latent.networks import assign
 from causalppl.latent.neural import NeuralTemplate
 from causalppl.latent.priors import LAWS, SegmentPrior, SmoothPrior
 from causalppl.latent.stages import Stages
@@ -25,6 +27,8 @@ _ROWS_PER_SOURCE = 3000
 _MOST_HELD_OUT = 2048
 #: The weight of the log decoding error in the first steps, and the rows of a batch that are decoded.
 _UNFOLD, _DECODED_ROWS = 0.3, 128
+#: The depth of the flow, and the share of a batch that each of its steps takes.
+_CURVES, _FLOW_SHARE = 14, 3 / 8
 
 
 def check_law(prior: Any) -> str | None:
@@ -56,12 +60,26 @@ class Contrastive(NeuralTemplate):
         with plate:
             pyro.factor("unfolded", -_UNFOLD * (misses.square().sum() / (len(misses) * self.latent_dim) + 0.05).log())
 
-    def _layout(self, x: np.ndarray, u: Any) -> dict[str, Any]:
+    def _likelihood(self, x: Tensor, u: Tensor) -> None:
+        """p(x | u), if the encoder's flow alone gave the sources. The stage names the flow among its modules."""
+        body, prior = self._parts.encoder.body, self._module("prior")
+        with self._rows(x, _FLOW_SHARE) as rows:
+            z, log_volume = body.flow.with_volume(body.before(x.index_select(0, rows).flatten(1)))
+            pyro.factor("x", prior.log_density(u.index_select(0, rows), z, self.prior) + log_volume)
+
+    def _layout(self, x: Tensor, u: Any) -> dict[str, Any]:
         layout = super()._layout(x, u)
         if layout["encoder"] and len(x) < _ROWS_PER_SOURCE * self.latent_dim:
             layout["encoder"] = ["narrow", max(16, 3 * self.latent_dim), 6]
+        layout["curves"] = _CURVES if layout["encoder"] and self._is_square(x) else 0
         layout["law"] = self.prior or LAWS[0]
         return layout | {"segments": u.count, "labels": u.labels, "u_width": None if u.labels else u.given.shape[1]}
+
+    def _is_square(self, x: Tensor) -> bool:
+        """Whether x has only as many directions as sources, as a flow needs. One source has nothing to unmix."""
+        scaler = Scaler(x.shape[1:], self.latent_dim)
+        scaler.learn(x)
+        return self.latent_dim > 1 and scaler.spans(x)
 
     def _build(self, layout: dict[str, Any]) -> dict[str, nn.Module]:
         sizes = layout["segments"], self.latent_dim
@@ -84,22 +102,38 @@ class Contrastive(NeuralTemplate):
         """
         encoder, prior, layout = self._parts.encoder, self._parts.prior, self._fitted.layout
         narrow = layout["encoder"] and layout["encoder"][0] == "narrow"
-        schedule = self._schedule(min(steps, max(100, len(x) // 5)), 0.01) if narrow else self._schedule(steps, 0.025)
-        # The linear start can be a long plateau, so stop early only if the loss rises.
-        schedule = replace(schedule, tolerance=-0.02)
+        steps, rate = (min(steps, max(100, len(x) // 5)), 0.01) if narrow else (steps, 0.025)
         order = torch.randperm(len(x), generator=torch.Generator().manual_seed(stages.seed % 2**63))
         held, kept = order.tensor_split([0 if narrow else min(len(x) // 5, _MOST_HELD_OUT)])
         score = None if narrow else self._held_out_loss(x[held].to(stages.device), u.given[held].to(stages.device))
         data = x[kept], u.given[kept]
-        if not narrow:  # That one starts as the identity, and does not fold.
+        if layout["curves"]:
+            self._straighten(*data, stages=stages, steps=min(self.steps or steps, 1600))
+            self._settle(x, u)
+            if narrow:  # On few rows the likelihood says more than the labels, which would soon be learned by heart.
+                steps, rate = steps // 4, rate / 5
+        elif not narrow:  # The others start invertible, and do not fold.
             self._parts.decoder.start(self._each(encoder, x), x, noise=0.2)
-            first = replace(
-                self._schedule(800, 0.03), steps=min(800, math.ceil(schedule.steps / 2)), tolerance=-math.inf
-            )
+            first = self._whole(min(math.ceil((self.steps or steps) / 2), 800), 0.03)
             stages.run(self._classify_and_decode, None, *data, modules=[self._parts], schedule=first)
+        # The linear start can be a long plateau, so stop early only if the loss rises.
+        schedule = replace(self._schedule(steps, rate), tolerance=-0.02)
         stages.run(self._classify, None, *data, modules=[encoder, prior], schedule=schedule, held_out=score)
         layout["law"] = self.prior or LAWS[bool(prior.tail.mean() > 0)]
         self._settle(x, u)
+
+    def _straighten(self, x: Tensor, u: Tensor, stages: Stages, steps: int) -> None:
+        """Fit the flow. Telling segments apart is too weak a signal to open up x where the mixing has squeezed it."""
+        body, schedule = self._parts.encoder.body, self._whole(steps, 0.03)
+        body.requires_grad_(False).flow.requires_grad_()
+        stages.run(self._likelihood, None, x, u, modules=[body, self._parts.prior], schedule=schedule)
+        body.requires_grad_(False).rest.requires_grad_()
+        spread, centre = torch.std_mean(self._each(body.straight, x), 0)
+        assign(body.after, torch.diag(1 / spread), -centre / spread)
+
+    def _whole(self, steps: int, learning_rate: float) -> Schedule:
+        """Exactly these steps."""
+        return replace(self._schedule(steps, learning_rate), steps=steps, tolerance=-math.inf)
 
     def _held_out_loss(self, x: Tensor, u: Tensor) -> Callable[[], Tensor]:
         """Each row's loss is capped, so that one far-out row does not decide when to stop."""

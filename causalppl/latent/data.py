@@ -121,6 +121,11 @@ class Scaler(nn.Module):
             )
         self.unit, self.shrink = spreads[-1].clone(), spreads[-1] / spreads
 
+    def spans(self, x: Tensor) -> bool:
+        """Whether the leading directions hold next to all of x."""
+        flat = self._standard(x.flatten(1))
+        return bool((flat - flat @ self.axes @ self.axes.T).square().sum() < 1e-3 * len(x) * self.unit**2)
+
     def largest_share(self, residuals: Tensor, count: int) -> float:
         """The residuals' largest variance in any direction, as a share of x's own there.
 

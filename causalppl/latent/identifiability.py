@@ -13,6 +13,7 @@ import numpy as np
 from causalppl.errors import CausalError
 from causalppl.latent.leftovers import predictable
 from causalppl.latent.matching import match
+from causalppl.latent.neighbours import misfits
 from causalppl.results import html
 from causalppl.stats.basis import standardized
 
@@ -32,13 +33,17 @@ _MOST_UNEXPLAINED, _MOST_UNEXPLAINED_ALONE = 0.2, 0.05
 #: The least correlation of a source with its own refit.
 _LEAST_STEADY = 0.95
 _MOST_ROWS = 50_000
+_SCOPE = (
+    "A yes means that no test found a condition broken or mixing left over. They cannot see noise that x adds to a "
+    "source, or mixing too fine for this many rows."
+)
 
 
 @dataclass(frozen=True)
 class Identifiability:
-    """Whether a theorem's conditions hold. It is true if they do for every source.
+    """Whether a theorem's conditions hold, with no mixing found left over. It is true if so for every source.
 
-    The conditions are sufficient and not necessary, and are judged on the recovered sources. A further source that
+    The conditions are sufficient and not necessary, and are tested on the recovered sources. A further source that
     moves x too little to tell from noise goes unseen.
 
     Attributes:
@@ -58,10 +63,15 @@ class Identifiability:
         return self.holds
 
     def __repr__(self) -> str:
-        return "\n".join([self._headline(), *(f"  {name}: {holds}, {why}" for name, holds, why in self._rows())])
+        rows = (f"  {name}: {holds}, {why}" for name, holds, why in self._rows())
+        return "\n".join([self._headline(), *rows, *self._scope()])
 
     def _repr_html_(self) -> str:
-        return html.paragraph(self._headline()) + html.table(("source", "conditions hold", "reason"), self._rows())
+        table = html.table(("source", "conditions hold", "reason"), self._rows())
+        return html.paragraph(self._headline()) + table + "".join(map(html.paragraph, self._scope()))
+
+    def _scope(self) -> list[str]:
+        return [_SCOPE] if any(self.sources) else []
 
     def _headline(self) -> str:
         return f"The conditions hold for {sum(self.sources)} of {len(self.sources)} sources ({self.theorem})."
@@ -74,10 +84,12 @@ class Identifiability:
 Verdict = tuple[bool, str]
 
 
-def _report(theorem: str, verdicts: Sequence[Verdict], dependence: Sequence[str]) -> Identifiability:
-    verdicts = [
-        (False, tie) if holds and tie else (holds, why) for (holds, why), tie in zip(verdicts, dependence, strict=True)
-    ]
+def _report(theorem: str, verdicts: Sequence[Verdict], *complaints: Sequence[str]) -> Identifiability:
+    """Each list has a complaint or "" for each source. The first complaint turns a yes into a no."""
+    for found in complaints:
+        verdicts = [
+            (False, new) if holds and new else (holds, why) for (holds, why), new in zip(verdicts, found, strict=True)
+        ]
     return Identifiability(theorem, tuple(bool(holds) for holds, _ in verdicts), tuple(why for _, why in verdicts))
 
 
@@ -94,7 +106,7 @@ def unless_incomplete(verdict: Identifiability, unexplained: float) -> Identifia
 
 def never(count: int) -> Identifiability:
     reason = "since any rotation of the sources, and many other maps, fit equally well"
-    return _report("no theorem covers a fixed normal prior", [(False, reason)] * count, [""] * count)
+    return _report("no theorem covers a fixed normal prior", [(False, reason)] * count)
 
 
 def structural_sparsity(support: Any) -> tuple[bool, ...]:
@@ -137,8 +149,8 @@ def by_non_gaussianity(z: np.ndarray) -> Identifiability:
     for source in gaussian:
         many = f"{_names(gaussian)} all look Gaussian, so any rotation of them fits as well"
         verdicts[source] = (True, "it is the only Gaussian one") if len(gaussian) == 1 else (False, many)
-    misfits = zip(_dependence(z, 0.05), _unsteady(bulk) if len(bulk) < len(z) else [""] * count, strict=True)
-    return _report("linear ICA, Comon 1994", verdicts, [tie or pull for tie, pull in misfits])
+    unsteady = _unsteady(bulk) if len(bulk) < len(z) else [""] * count
+    return _report("linear ICA, Comon 1994", verdicts, _dependence(z, 0.05), unsteady)
 
 
 def _jarque_bera(z: np.ndarray) -> np.ndarray:
@@ -200,7 +212,7 @@ def by_modulation(z: np.ndarray, segment: np.ndarray, law: str, seen_in_x: bool 
     theorem, count = "modulation by u, Khemakhem et al. 2020", z.shape[1]
     if len(enough) <= count:
         why = f"{count} sources need {count + 1} segments of at least 16 rows to tell, and u has {len(enough)}"
-        return _report(theorem, [(False, why)] * count, [""] * count)
+        return _report(theorem, [(False, why)] * count)
     groups = _groups(z, segment)
     # The halves are consecutive, so that the floor also holds where neighbouring rows are alike.
     halves = np.array([[_natural(half, law) for half in np.array_split(group, 2)] for group in groups])
@@ -218,8 +230,14 @@ def by_modulation(z: np.ndarray, segment: np.ndarray, law: str, seen_in_x: bool 
     within, sound = np.concatenate(standard), np.array([holds for holds, _ in verdicts])
     some = slice(None, None, max(1, len(within) // _MOST_ROWS))
     leftovers = predictable(within[some], np.concatenate(groups)[some], sound)
-    misfits = _warped(groups, standard, moving), _dependence(within, 0.5), leftovers
-    return _report(theorem, verdicts, [warp or tie or rest for warp, tie, rest in zip(*misfits, strict=True)])
+    return _report(
+        theorem,
+        verdicts,
+        _warped(groups, standard, moving),
+        _dependence(within, 0.5),
+        leftovers,
+        misfits(groups, law, sound),
+    )
 
 
 def _warped(groups: Sequence[np.ndarray], standard: Sequence[np.ndarray], moving: np.ndarray) -> list[str]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import numpy as np
 import pyro
 from torch import Tensor, nn
 
@@ -62,10 +61,10 @@ class IVAE(Contrastive, Autoencoder):
             raise CausalError("IVAE needs an auxiliary variable: call fit(x, u). With none, see SparseICA.")
         return read_auxiliary(u, rows, self.continuous)
 
-    def _layout(self, x: np.ndarray, u: Any) -> dict[str, Any]:
+    def _layout(self, x: Tensor, u: Any) -> dict[str, Any]:
         # On few rows a strong factor is learned by heart, which the ELBO resists.
         weight = 30 * math.sqrt(min(1, len(x) / (8000 * self.latent_dim))) if self.contrast is None else self.contrast
-        return super()._layout(x, u) | {"contrast": weight}
+        return super()._layout(x, u) | {"contrast": weight} | ({} if weight else {"curves": 0})
 
     def _train(self, x: Tensor, u: Auxiliary, stages: Stages) -> None:
         self._start_linear(x, u)

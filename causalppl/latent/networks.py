@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from causalppl.errors import CausalError
+from causalppl.latent.flow import Flow
 from causalppl.latent.linear import least_squares
 
 #: The guide's largest log scale. The sources have unit variance, and one far-out row must not overflow.
@@ -67,6 +68,23 @@ class Narrow(nn.Module):
 BODIES = {"wide": Wide, "narrow": Narrow}
 
 
+class Straightened(nn.Module):
+    """A flow between two linear maps, and then a default body. The flow is trained first and alone, so is frozen."""
+
+    def __init__(self, inputs: int, size: int, curves: int, rest: nn.Module) -> None:
+        super().__init__()
+        self.before, self.flow, self.after = zero_linear(inputs, size), Flow(size, curves), zero_linear(size, size)
+        nn.init.eye_(self.after.weight)
+        self.requires_grad_(False)
+        self.rest = rest
+
+    def straight(self, x: Tensor) -> Tensor:
+        return self.flow(self.before(x.flatten(1)))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.rest(self.after(self.straight(x)))
+
+
 def _tried(role: str, module: nn.Module, example: Tensor) -> Tensor:
     try:
         with torch.no_grad():
@@ -101,7 +119,10 @@ class Encoder(nn.Module):
 
     def start(self, x: Tensor, weight: Tensor) -> None:
         """Come as close to the linear map `weight` as the head can."""
-        if isinstance(self.body, Wide | Narrow):
+        if isinstance(self.body, Straightened):
+            assign(self.body.before, weight, weight.new_zeros(()))
+            weight = torch.eye(len(weight))
+        if isinstance(self.body, Wide | Narrow | Straightened):
             assign(self.head, nn.functional.pad(weight, (0, self.width - weight.shape[1])), weight.new_zeros(()))
         else:
             x = x[:: math.ceil(len(x) / 4096)]

@@ -6,7 +6,6 @@ import copy
 import math
 from typing import Any
 
-import numpy as np
 import pyro
 import torch
 from torch import Tensor, nn
@@ -15,7 +14,7 @@ from causalppl.errors import CausalError
 from causalppl.inference.training import Schedule
 from causalppl.inference.training.schedule import check_amount, check_count
 from causalppl.latent.auxiliary import Auxiliary
-from causalppl.latent.networks import BODIES, Decoder, Encoder, Spread
+from causalppl.latent.networks import BODIES, Decoder, Encoder, Spread, Straightened
 from causalppl.latent.stages import Stages
 from causalppl.latent.template import Template
 
@@ -63,16 +62,16 @@ class NeuralTemplate(Template):
                 pyro.param(f"{name}.{path}", weight)
         return self._parts[name]
 
-    def _rows(self, x: Tensor) -> Any:
-        """The plate over a minibatch of rows."""
-        return pyro.plate("rows", len(x), subsample_size=min(self._batch, len(x)), device=x.device)
+    def _rows(self, x: Tensor, share: float = 1) -> Any:
+        """The plate over a minibatch of rows, or a share of one."""
+        return pyro.plate("rows", len(x), subsample_size=min(math.ceil(share * self._batch), len(x)), device=x.device)
 
     def _schedule(self, steps: int, learning_rate: float) -> Schedule:
         """The user's settings, or these. A network of the user's may be deep or large, so it gets a gentler rate."""
         gentle = min(learning_rate, 0.01) if any(net is not None for net in self._own.values()) else learning_rate
         return Schedule(self.steps or steps, self.learning_rate or gentle, _TOLERANCE)
 
-    def _layout(self, x: np.ndarray, u: Auxiliary | None) -> dict[str, Any]:
+    def _layout(self, x: Tensor, u: Auxiliary | None) -> dict[str, Any]:
         wide = ["wide", max(64, 4 * self.latent_dim), 3]
         return {role: wide if network is None else None for role, network in self._own.items()}
 
@@ -85,8 +84,9 @@ class NeuralTemplate(Template):
             own[role] = None if network is None else copy.deepcopy(network).to("cpu", torch.get_default_dtype())
         shape, size = layout["shape"], self.latent_dim
         if own["encoder"] is None:
-            kind, *sizes = layout["encoder"]
-            own["encoder"] = BODIES[kind](math.prod(shape), *sizes)
+            (kind, *sizes), inputs, curves = layout["encoder"], math.prod(shape), layout.get("curves")
+            body = BODIES[kind](size if curves else inputs, *sizes)
+            own["encoder"] = Straightened(inputs, size, curves, body) if curves else body
         _, width, depth = layout["decoder"] or ("", 1, 1)
         decoder = Decoder(own["decoder"], shape, size, width, depth)
         return {"encoder": Encoder(own["encoder"], shape, size), "decoder": decoder}

@@ -16,6 +16,8 @@ from causalppl.latent.networks import assign, hidden_layers, zero_linear
 #: With more segments than this, or a continuous u, a row's u competes with those of this many other rows.
 _RIVALS = 64
 LAWS = ("gaussian", "laplace")
+#: The range of `tail` as a power, which is then from 6 down to 0.75.
+_TAILS = math.log(1 / 4), math.log(2)
 
 
 def source_distribution(law: str, loc: Tensor, deviation: Tensor) -> Any:
@@ -31,7 +33,7 @@ class SegmentPrior(nn.Module):
         super().__init__()
         self.segments, self.size = segments, latent_dim
         self.table = nn.Parameter(torch.zeros(segments * 2 * latent_dim))  # Flat, so it is not trained as a matrix.
-        #: While the law is open, each source's log-density is a blend of the two, and this is the Laplace's logit.
+        #: While the law is open, how heavy each source's tails are. Above zero they are nearer the Laplace's.
         self.tail = nn.Parameter(torch.zeros(latent_dim))
         self.register_buffer("log_share", torch.zeros(segments))
 
@@ -50,21 +52,34 @@ class SegmentPrior(nn.Module):
             self.table.copy_(torch.cat([means, covariances.diagonal(0, 1, 2).log() / 2], 1).flatten())
             self.log_share.copy_((u.segment.bincount(minlength=self.segments) / len(z)).log())
 
+    def log_density(self, u: Tensor, z: Tensor, law: str | None) -> Tensor:
+        """log p(z | u), for each row. With `law` None each source is a generalised normal, exp(-|z|^power).
+
+        Its power is learned, since a flow would bend a source of any other shape to fit a fixed one.
+        """
+        loc, log_deviation = self(u)
+        if law is not None:
+            return source_distribution(law, loc, log_deviation.exp()).log_prob(z).sum(1)
+        power = 1.5 * (-self.tail.clamp(*_TAILS)).exp()
+        log_width = log_deviation + ((1 / power).lgamma() - (3 / power).lgamma()) / 2
+        squares = ((z - loc) * (-log_width).exp()).square() + 1e-4  # The cusp has no slope.
+        return -((power / 2 * squares.log()).exp() + log_width + (1 + 1 / power).lgamma() + math.log(2)).sum(1)
+
     def log_chance(self, u: Tensor, z: Tensor, law: str | None) -> Tensor:
-        """log p(u | z) by Bayes' rule, for each row. With `law` None the tails are learned."""
+        """log p(u | z) by Bayes' rule, for each row. With `law` None the log-densities are a learned blend."""
         laplace = self.tail.sigmoid() if law is None else float(law == "laplace")
         if not u.is_floating_point() and self.segments <= 2 * _RIVALS:
             loc, log_deviation = self.table.view(self.segments, -1).split(self.size, 1)
-            logits = _log_densities(z, loc, log_deviation, laplace) + self.log_share[:, None]
+            logits = log_densities(z, loc, log_deviation, laplace) + self.log_share[:, None]
             return logits.log_softmax(0).gather(0, u[None])[0]
         loc, log_deviation = self(u)
         distance = (z - loc).abs() * (-log_deviation).exp()
         own = -(log_deviation + (1 - laplace) / 2 * distance.square() + laplace * math.sqrt(2) * distance).sum(1)
-        rivals = _log_densities(z, loc[:_RIVALS], log_deviation[:_RIVALS], laplace)
+        rivals = log_densities(z, loc[:_RIVALS], log_deviation[:_RIVALS], laplace)
         return torch.cat([own[None], rivals]).log_softmax(0)[0]
 
 
-def _log_densities(z: Tensor, loc: Tensor, log_deviation: Tensor, laplace: Tensor | float) -> Tensor:
+def log_densities(z: Tensor, loc: Tensor, log_deviation: Tensor, laplace: Tensor | float) -> Tensor:
     """For each segment and row, log p(z | segment) up to a constant."""
     z, inverse = z.T.contiguous(), (-log_deviation).exp()
     total = -log_deviation.sum(1, keepdim=True)

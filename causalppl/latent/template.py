@@ -118,7 +118,7 @@ class Template:
             identity = storage.digest(repr(self), raw, *given)
             stages = Stages(seed, place, checkpoint, identity)
             draft = copy.copy(self)  # A fit that fails leaves the last one in place.
-            layout = {"shape": list(array.shape[1:]), "columns": columns, **self._layout(array, auxiliary)}
+            layout = {"shape": list(array.shape[1:]), "columns": columns, **self._layout(raw, auxiliary)}
             draft._adopt(Fit(layout, draft._blank(layout, seed)))
             draft._parts.scaler.learn(raw)
             draft._learn(draft._each(draft._standard, raw), auxiliary, stages)
@@ -200,7 +200,7 @@ class Template:
             check_rows(u, rows)
         return None
 
-    def _layout(self, x: np.ndarray, u: Auxiliary | None) -> dict[str, Any]:
+    def _layout(self, x: Tensor, u: Auxiliary | None) -> dict[str, Any]:
         """The sizes that this template's networks take for such data."""
         return {}
 
