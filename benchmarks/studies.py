@@ -121,6 +121,29 @@ def bottleneck(rng, n):
     return confounded(x, t, 2 * t + 10 * least * np.sqrt(x[3]) + x[4] + rng.normal(size=n), 2)
 
 
+def _joint(rng, x, hidden, on_treatment=0.7, on_outcome=0.7):
+    """One function of several covariates confounds, and the last covariate adds a slope."""
+    hidden = (hidden - hidden.mean()) / hidden.std()
+    t = flip(rng, expit(np.clip(on_treatment * hidden, -2.5, 2.5)))
+    return confounded(x, t, t + on_outcome * hidden + x[-1] + rng.normal(size=len(t)), 1)
+
+
+def wave_along_a_sum(rng, n):
+    return _joint(rng, x := rng.normal(size=(10, n)), np.sin(x[:4].sum(0)))
+
+
+def quadrants(rng, n):
+    return _joint(rng, x := rng.normal(size=(10, n)), np.sign(x[0] * x[1]))
+
+
+def largest_of_five(rng, n):
+    return _joint(rng, x := rng.normal(size=(10, n)), x[:5].max(0))
+
+
+def treated_in_a_ball(rng, n):
+    return _joint(rng, x := rng.normal(size=(6, n)), 1.0 * (np.square(x[:3]).sum(0) < 2), 1.4, 0.28)
+
+
 def unlike_arms(rng, n):
     """The controls' outcome is exponential in many covariates and the treated units' is linear, as in Hill (2011)."""
     x = np.vstack([rng.normal(size=(6, n)), rng.random((19, n)) < 0.4])
@@ -202,6 +225,10 @@ STUDIES = [
         hot_spots,
         tangled,
         bottleneck,
+        wave_along_a_sum,
+        quadrants,
+        largest_of_five,
+        treated_in_a_ball,
         unlike_arms,
         skewed_on_the_treated,
         rare_events,

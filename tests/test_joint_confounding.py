@@ -26,15 +26,14 @@ def effect(x, t, y):
 @pytest.mark.parametrize(("on_treatment", "on_outcome"), [(0.7, 0.7), (1.4, 0.25)])
 @pytest.mark.parametrize("shape", SHAPES)
 def test_the_interval_covers(shape, on_treatment, on_outcome):
-    rng, misses = np.random.default_rng(0), 0
+    rng, intervals = np.random.default_rng(0), []
     for _ in range(25):
         x = rng.normal(size=(8, 1000))
         hidden = SHAPES[shape](x) / SHAPES[shape](x).std()
         t = 1.0 * (rng.random(1000) < expit(np.clip(on_treatment * hidden, -2.5, 2.5)))
-        low, high = effect(x, t, t + on_outcome * hidden + x[7] + rng.normal(size=1000)).interval
-        misses += not low < 1 < high
-        assert high - low < 0.7
-    assert misses <= 5  # A 95% interval misses more often once in 800 tries.
+        intervals.append(effect(x, t, t + on_outcome * hidden + x[7] + rng.normal(size=1000)).interval)
+    assert sum(not low < 1 < high for low, high in intervals) <= 5  # A 95% interval fails this once in 800 tries.
+    assert np.median(np.diff(intervals)) < 0.55  # With the confounder known, it would be 0.26 to 0.34.
 
 
 @pytest.mark.parametrize("inputs", [4, 12])

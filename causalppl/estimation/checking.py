@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from causalppl.errors import CausalError
+from causalppl.estimation.dependence import copies
 from causalppl.estimation.inputs import Data, graph_and_states
 from causalppl.estimation.report import Finding, Report
 from causalppl.graph import CausalGraph
@@ -15,6 +16,7 @@ from causalppl.graph.arguments import as_names
 from causalppl.graph.independence import Independence
 from causalppl.stats import holm, independence_test
 from causalppl.stats.arguments import checked_alpha, checked_seed
+from causalppl.table import Column
 
 if TYPE_CHECKING:
     from causalppl.model import SCM
@@ -24,6 +26,7 @@ _LEAST_ROWS = 10
 _BATCH = 100
 _RIVAL_EDGES = 4
 _MOST_EDGES = 20
+_MOST_COPIES = 1.1  # Of a row, on average.
 
 
 def check(
@@ -64,6 +67,7 @@ def check(
     implied = list(iter(graph.implied_independencies()))
     needed = {name for one in implied for name in (one.a, one.b, *one.given)}
     gappy = table.demand_leave(name for name in table.table if name in needed)
+    _refuse_copies([table[name] for name in table.table] if implied else [])
     pvalues, strengths, rows = _run(implied, table, set(gappy), test, seed)
     found = [
         Finding(*parts)
@@ -87,6 +91,17 @@ def check(
         model=None if isinstance(model_or_graph, CausalGraph) else model_or_graph,
         seed=seed,
     )
+
+
+def _refuse_copies(columns: Sequence[Column]) -> None:
+    if plain := [column.values for column in columns if column.values.ndim == 1]:
+        finest = max(plain, key=lambda values: len(np.unique(values[:1000])))
+        counts = copies(finest, (column.values for column in columns if column.values is not finest))
+        if counts is not None and counts.mean() > _MOST_COPIES:
+            raise CausalError(
+                f"{(counts > 1).sum():,} of the {len(counts):,} rows are the same as another in every column, which "
+                "would raise false alarms. Keep one row for each unit."
+            )
 
 
 def _run(implied: Sequence[Independence], table: Data, gappy: set[str], test: str, seed: int) -> list[list[Any]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -23,7 +24,8 @@ from causalppl.table.cells import as_number
 _FEW_VALUES = 5
 MOST_ARMS = 20
 _MOST_GROUPS = 50
-_CONTROL_WORDS = ("control", "placebo", "untreated", "none", "no", "false")
+_CONTROL_WORDS = ("control", "placebo", "sham", "baseline", "untreated", "none", "no", "never", "false")
+_NEGATION = "(un|non|not|no|without)[ _-]?"
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,11 +78,17 @@ def as_treatment(column: Column, treated: Any = None, control: Any = None, decla
     first, base = (None if v is None else _position(column, levels, v, declared) for v in (treated, control))
     if base is None:
         others = [at for at in range(len(levels)) if at != first]
-        base = min(others, key=lambda at: declared or str(levels[at]).casefold() not in _CONTROL_WORDS)
+        base = min(others, key=lambda at: declared or not _is_control(levels[at], levels))
     if first == base:
         raise CausalError(f"treated and control are both {levels[base]!r}. Compare two different arms.")
     arms = [at for at in range(len(levels)) if at != base] if first is None else [first]
     return Treatment(name, np.searchsorted(distinct, column.values), levels, tuple(Comparison(a, base) for a in arms))
+
+
+def _is_control(level: Any, levels: Sequence[Any]) -> bool:
+    """Whether it is a word such as "placebo", or denies another level, as "unexposed" does."""
+    word, words = str(level).casefold(), [str(other).casefold() for other in levels]
+    return word in _CONTROL_WORDS or any(re.fullmatch(_NEGATION + re.escape(other), word) for other in words)
 
 
 def _position(column: Column, levels: Sequence[Any], value: Any, declared: bool) -> int:

@@ -12,7 +12,7 @@ import numpy as np
 from causalppl.errors import CausalError
 from causalppl.estimation import frontdoor, instrument
 from causalppl.estimation.arms import TARGETS, Arms
-from causalppl.estimation.copies import copies
+from causalppl.estimation.dependence import copies, refuse_runs
 from causalppl.estimation.design import Design
 from causalppl.estimation.doses import Doses
 from causalppl.estimation.effect import Effect
@@ -81,7 +81,9 @@ class Study:
         found: dict[str, Any] = {"value": 0.0, "stderr": 0.0, "interval": (0.0, 0.0)}
         if not exact:
             counts, answer = self._copies, self._estimator(comparison, group)
-            if counts is not None:
+            if counts is None:
+                refuse_runs(answer.score.influence[group])
+            else:
                 answer = answer.widened(float(counts[group].mean()) ** 0.5)
             found = {name: getattr(answer, name) for name in ("overlap", "balance", "sensitivity", "first_stage")}
             found |= {"value": answer.score.value, "stderr": answer.score.stderr}

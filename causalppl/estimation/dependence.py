@@ -1,4 +1,4 @@
-"""Rows that are there more than once, as after a careless join, and so hold less than their number suggests."""
+"""Rows that hold less than their number suggests: copies, as after a careless join, and rows that share their noise."""
 
 from __future__ import annotations
 
@@ -12,6 +12,10 @@ _LEAST_OUTCOMES = 50
 _LEAST_AGREEMENT = 0.9
 #: With more, a regression learns each row from its copies. Drawing the rows with replacement gives 2.
 _MOST_COPIES = 2.5
+_STRETCHES = (5, 20, 100)
+_LEAST_STRETCHES = 40
+#: So many times the stated variance would bring a 95% interval down to 89%.
+_MOST_EXCESS = 1.5
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -36,6 +40,24 @@ def copies(y: np.ndarray, others: Iterable[np.ndarray]) -> np.ndarray | None:
             "Rows must be independent, so keep one for each unit."
         )
     return counts[row]
+
+
+def refuse_runs(influence: np.ndarray) -> None:
+    """Refuse where the errors of consecutive rows add up to more than those of independent rows can.
+
+    Sorting makes their sums drift or jump too. Second differences take out a drift, and the greatest few are left out.
+    """
+    for size in _STRETCHES:
+        if (count := len(influence) // size) < _LEAST_STRETCHES:
+            break
+        squares = np.sort(np.diff(influence[: count * size].reshape(count, size).sum(1), 2) ** 2)
+        found, expected = squares[: -3 - count // 50].mean() / 6, influence @ influence / count
+        if found > expected * max(np.exp(7 / count**0.5), _MOST_EXCESS):
+            raise CausalError(
+                "Neighbouring rows are alike in both treatment and outcome, beyond what the covariates explain, as in "
+                "a time series or where a unit has several rows. The interval would be too narrow. Use one row for "
+                "each unit, or adjust for the rows before. If they are independent and only put in order, shuffle them."
+            )
 
 
 def _mixed(keys: np.ndarray, values: np.ndarray) -> np.ndarray:
