@@ -1,8 +1,8 @@
 """Find a story's variables and edges.
 
-Three kinds of evidence are joined. The tape shows which tensors flow into each distribution. Probes, runs with
-chosen values and forced branches, witness what flows through plain Python. The bytecode shows what could flow
-there, so that an edge which no probe witnessed or ruled out is kept.
+Three kinds of evidence are joined. The tape shows which tensors flow into each distribution. Tracing bounds what can
+flow there through plain Python. Probes, runs with chosen values and forced branches, find the variables of every
+branch, and rule out what they can of that bound.
 """
 
 from causalppl.program.extraction.search import extract

@@ -36,9 +36,7 @@ class Explorer:
             size = prober.size(knob) if prober.finite(knob) or self._random.random() < wild else TYPICAL
             if (knob, setting := self._random.randrange(size)) not in prober.risky:
                 settings[knob] = setting
-        probe = prober.run(settings | fixed)
-        probe.random = True
-        return probe
+        return prober.run(settings | fixed)
 
     def serve(self, requests: list[Settings], most: int = _MOST_PROBES) -> None:
         """Run random probes until each request is part of one. Requests that agree share a probe."""
@@ -63,7 +61,7 @@ class Explorer:
 
     def open_up(self) -> None:
         """The first probes: enough to meet most branches."""
-        for high in (True, False, True, False):
+        for high in (True, False, True, False):  # The first of each may break, and the second avoids the cause.
             self.prober.run({}, extreme=high)
         for _ in range(8):
             self.run_random({})
@@ -93,10 +91,10 @@ class Explorer:
             "Cap its loops, or choose between values with torch.where in place of if."
         )
 
-    def sweep(self, most: int) -> None:
+    def sweep(self, knobs: Iterable[Knob], most: int) -> None:
         """Give one variable at a time the far-out and suspicious values that random probes seldom pick."""
         prober = self.prober
-        wide = [knob for knob in prober.knobs if not prober.finite(knob)]
+        wide = [knob for knob in knobs if not prober.finite(knob)]
         changes = [(knob, setting) for knob in wide for setting in range(TYPICAL, prober.size(knob))]
         self._random.shuffle(changes)
         for knob, setting in sorted(changes, key=lambda change: change[1] > TYPICAL + 1)[:most]:

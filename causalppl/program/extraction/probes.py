@@ -6,24 +6,25 @@ import gc
 import sys
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from itertools import takewhile
-from types import CodeType, FrameType
+from types import FrameType
 
 import torch
 from torch import Tensor
 
 from causalppl.errors import CausalError
 from causalppl.program import runtime, stray
-from causalppl.program.extraction.flows import Escape, Event, Place
 from causalppl.program.extraction.surroundings import Surroundings, is_users
+from causalppl.program.extraction.tracing import Escape, Tracer
 from causalppl.program.extraction.values import TYPICAL, Values
 from causalppl.program.noise import coupling_of
 from causalppl.program.recording import Enough, Recording, Step
 from causalppl.program.runtime import Site, TooManyVariables, Unending
 from causalppl.program.tape import Guard
-from causalppl.program.tape.nodes import STRAY, content
+from causalppl.program.tape.nodes import STRAY
 
 #: What a probe can set: a variable, by name, or the outcome of a test such as `x > 3`, by its hash.
 Knob = str | int
@@ -33,6 +34,7 @@ ABSENT = 0
 
 _MOST_FORCED = 32  # tests at one place in the code; a `while` loop would make new ones for ever
 _MOST_VARIANTS = 12
+_TRACED = 5 * runtime.MOST_SECONDS  # A tracer slows a run that has already ended in time.
 
 
 @dataclass(eq=False)
@@ -40,9 +42,13 @@ class Probe:
     settings: Settings
     #: For each variable reached, a hash of how its distribution is computed.
     signatures: dict[str, int] = field(default_factory=dict)
-    events: list[Event] = field(default_factory=list)
+    #: The draws and the escapes, in order.
+    events: list[Escape | str] = field(default_factory=list)
+    #: A hash of each draw with its place in the code, and likewise for each escape.
+    draws: set[int] = field(default_factory=set)
+    escapes: set[int] = field(default_factory=set)
     complete: bool = True
-    random: bool = False
+    extreme: bool = False
 
     def signature(self, name: str) -> int | None:
         """None if the run broke off before it could show."""
@@ -59,6 +65,18 @@ class Read:
     tried: set[int] = field(default_factory=set)
 
 
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """A tape is freed as its run ends. Collections before that only scan the whole heap for it."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
+
+
 class Prober:
     def __init__(self, program: Callable[[], object], surroundings: Surroundings) -> None:
         self._program, self._constants, self._generators = program, surroundings.numbers, surroundings.generators
@@ -71,9 +89,7 @@ class Prober:
         self.knobs: dict[Knob, tuple[str, ...]] = {}
         self.risky: set[tuple[Knob, int]] = set()
         self.fragile: dict[tuple[str, ...], frozenset[str]] = {}
-        self.events: dict[object, Event] = {}
         self.reads: dict[object, Read] = {}
-        self.outcomes: defaultdict[Escape, set[object]] = defaultdict(set)
         self.flows_in: dict[str, dict[str, None]] = {}
         self.variants: defaultdict[str, dict[object, Step]] = defaultdict(dict)
         self.factors: dict[str, None] = {}
@@ -100,21 +116,16 @@ class Prober:
 
         With `until`, the run ends once it has drawn those variables.
         """
-        collecting = gc.isenabled()
-        gc.disable()  # A tape is freed as its run ends. Collections before that only scan the whole heap for it.
-        try:
+        with _uncollected():
             return self._run(settings, extreme, strict, until)
-        finally:
-            if collecting:
-                gc.enable()
 
     def _run(self, settings: Settings, extreme: bool | None, strict: bool, until: Iterable[str]) -> Probe:
-        probe = Probe(dict(settings))
+        probe = Probe(dict(settings), extreme=extreme is not None)
         before = stray.states(self._generators)
         recording = _Run(self, probe, extreme, until).record(self._program, *self._limits)
         wild = any(setting >= TYPICAL and not self.finite(knob) for knob, setting in probe.settings.items())
         if isinstance(recording.error, Unending) and not (wild or strict):  # A slow arm must not be passed over.
-            probe = Probe(dict(settings))
+            probe = Probe(dict(settings), extreme=extreme is not None)
             recording = _Run(self, probe, extreme).record(self._program, self._limits[0], runtime.MOST_SECONDS)
         if isinstance(recording.error, TooManyVariables) and not strict:
             raise CausalError(
@@ -130,6 +141,11 @@ class Prober:
             raise stray.stray_randomness(where)
         self._note(probe, recording)
         return probe
+
+    def follow(self, probe: Probe, tracer: Tracer) -> None:
+        """Run a probe again, under a tracer."""
+        with _uncollected():
+            _Run(self, Probe(dict(probe.settings)), None, tracer=tracer).record(self._program, self._limits[0], _TRACED)
 
     def note_computed_values(self, settings: Settings) -> None:
         """Let the deterministic variables follow their parents once, to learn values that they can take."""
@@ -178,13 +194,13 @@ class Prober:
         """Wild values may break the story through no fault of its own. Avoid the last one read from now on."""
         probe.complete = False
         for event in reversed(probe.events):
-            for knob in event.what.knobs if isinstance(event.what, Escape) else ():
+            for knob in event.knobs if isinstance(event, Escape) else ():
                 setting = self.setting(probe, knob)
                 if setting is not None and setting != self.setting(self.base, knob):
                     self.risky.add((knob, setting))
-                    last = takewhile(lambda what: isinstance(what, Escape), (e.what for e in reversed(probe.events)))
+                    last = takewhile(lambda what: isinstance(what, Escape), reversed(probe.events))
                     names = {name for what in last for name in getattr(what, "names", ())}.union(self.knobs[knob])
-                    group, drawn = tuple(sorted(names)), frozenset(e.what for e in probe.events if type(e.what) is str)
+                    group, drawn = tuple(sorted(names)), frozenset(e for e in probe.events if isinstance(e, str))
                     self.fragile[group] = self.fragile.get(group, drawn) & drawn
                     return
 
@@ -204,17 +220,24 @@ class Prober:
 class _Run:
     """Steers one probe, and notes in order what it draws and what leaves torch."""
 
-    def __init__(self, prober: Prober, probe: Probe, extreme: bool | None, until: Iterable[str] = ()) -> None:
+    def __init__(
+        self,
+        prober: Prober,
+        probe: Probe,
+        extreme: bool | None,
+        until: Iterable[str] = (),
+        tracer: Tracer | None = None,
+    ) -> None:
         self._awaited: set[str | None] = set(until) or {None}
         self._prober, self._probe, self._extreme = prober, probe, extreme
-        self._frames: dict[FrameType, int] = {}
+        self._tracer = tracer
         self._last_site = ""
         self._context: dict[Knob, None] = {}
 
     def record(self, program: Callable[[], object], most: int, seconds: float) -> Recording:
         self._outermost = sys._getframe()
-        recording = Recording(program, self._choose, self._on_guard, most, seconds)
-        self._frames.clear()
+        with self._tracer.following() if self._tracer else nullcontext():
+            recording = Recording(program, self._choose, self._on_guard, most, seconds)
         del self._outermost
         return recording
 
@@ -228,13 +251,15 @@ class _Run:
             position = values.extreme(self._extreme)
             if (name, position) not in prober.risky:
                 settings.setdefault(name, position)
-        self._happened(name, self._stack())
+        self._probe.events.append(name)
+        self._probe.draws.add(hash((name, *self._stack())))
+        if self._tracer:
+            self._tracer.draw(name)
         self._last_site, self._context = name, {}
         return values[settings.get(name, prober.values[name].first)]
 
     def _on_guard(self, guard: Guard, forcible: bool) -> bool | None:
-        prober, probe, stack = self._prober, self._probe, self._stack()
-        place = self._last_site, *[offset for _, _, offset in stack]
+        prober, probe, place = self._prober, self._probe, (self._last_site, *self._stack())
         knobs = prober.knobs_of(guard, forcible, (place, guard.names))
         if not knobs:
             return None
@@ -243,9 +268,10 @@ class _Run:
             natural = self._extreme is None or (key, self._extreme) in prober.risky
             outcome = bool(guard.node.value if natural else self._extreme)
             forced = bool(probe.settings.setdefault(key, int(outcome)))
-        elif not forcible and len(prober.outcomes[escape]) < 2:
-            prober.outcomes[escape].add(content(guard.node.value))
-        self._happened(escape, stack)
+        probe.events.append(escape)
+        probe.escapes.add(hash((escape, place)))
+        if self._tracer:
+            self._tracer.escape(escape)
         for knob in knobs:
             if knob not in self._context and prober.finite(knob):
                 identity = place, prober.knobs[knob], len(self._context)
@@ -255,18 +281,12 @@ class _Run:
                 self._context[knob] = None
         return forced
 
-    def _stack(self) -> list[tuple[int, CodeType, int]]:
+    def _stack(self) -> list[int]:
         """Where the story's own code is, innermost first."""
-        places, frame = [], sys._getframe(2)
-        while frame is not self._outermost and frame.f_back is not None:
+        offsets: list[int] = []
+        frame: FrameType | None = sys._getframe(2)
+        while frame is not self._outermost and frame is not None:
             if is_users(frame.f_code.co_filename):
-                places.append((self._frames.setdefault(frame, len(self._frames)), frame.f_code, frame.f_lasti))
+                offsets.append(frame.f_lasti)
             frame = frame.f_back
-        return places
-
-    def _happened(self, what: Escape | str, stack: list[tuple[int, CodeType, int]]) -> None:
-        """Probes share their equal events, or the garbage collector would spend longer than they do."""
-        key, events = (what, *[(call, id(code), offset) for call, code, offset in stack]), self._prober.events
-        if key not in events:
-            events[key] = Event(what, tuple(Place(*place) for place in stack))
-        self._probe.events.append(events[key])
+        return offsets

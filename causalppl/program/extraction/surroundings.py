@@ -26,6 +26,8 @@ _LIBRARIES = (
     *(Path(module.__file__ or "").parent for module in (torch, pyro, np)),
     *(_PACKAGE / part for part in ("program", "inference", "model.py")),
 )
+_HIDING = (("torch", "vmap"), ("torch", "func"), ("torch", "jit"), ("backward", "grad"))  # names that occur together
+_TOO_LONG_TO_FOLLOW = ("matplotlib", "networkx", "opt_einsum", "pandas", "scipy", "sklearn", "statsmodels", "tqdm")
 
 
 @cache
@@ -35,6 +37,19 @@ def is_users(filename: str) -> bool:
     return not standard and not any(Path(filename).is_relative_to(library) for library in _LIBRARIES)
 
 
+def is_followed(scope: dict[str, Any]) -> bool:
+    """Whether the code that has these globals is followed by instruction. Other code counts as using all it gets."""
+    return _is_followed(scope.get("__name__"), scope.get("__file__"))
+
+
+@cache
+def _is_followed(module: str | None, file: str | None) -> bool:
+    package = (module or "").partition(".")[0]
+    if package in _TOO_LONG_TO_FOLLOW or package.startswith("namedtuple_"):
+        return False
+    return is_users(file) if file else package not in sys.stdlib_module_names
+
+
 class Surroundings:
     """`fingerprint` changes when the story might; it might compare values with `numbers` and `texts`."""
 
@@ -42,7 +57,8 @@ class Surroundings:
         self.numbers: dict[float, None] = {}
         self.texts: dict[str, None] = {}
         self.generators: list[Any] = []
-        self.functions: list[types.CodeType] = []
+        #: Whether it has compiled code or a transform of functions, inside which the tape sees nothing.
+        self.hides_tensors = False
         self._marks: list[object] = []
         self._home: str | None = None  # the package of the story itself, which may be an installed one
         pending: list[Any] = [dict(pyro.get_param_store().named_parameters()), program]
@@ -73,6 +89,7 @@ class Surroundings:
         if isinstance(item, np.ndarray):
             self._marks.append((item.shape, item.flat[:: 1 + item.size // _READ_WHOLE].tobytes()))
             return []
+        self.hides_tensors |= isinstance(item, torch.jit.ScriptFunction | torch.jit.ScriptModule)
         if isinstance(item, GENERATORS):
             self.generators.append(item)
             return []
@@ -101,6 +118,7 @@ class Surroundings:
         )
 
     def _read_by(self, function: types.FunctionType) -> list[Any]:
+        self.hides_tensors |= str(function.__globals__.get("__name__")).startswith("torch._functorch")
         parts: list[Any] = [function.__defaults__, function.__kwdefaults__]
         for cell in function.__closure__ or ():
             try:
@@ -111,8 +129,8 @@ class Surroundings:
             self._home = (function.__module__ or "").partition(".")[0]
         if is_users(function.__code__.co_filename) and self._is_own(function.__module__):
             self._marks.append(id(function.__code__))
-            self.functions.append(function.__code__)
             names, numbers, texts = _mentions(function.__code__)
+            self.hides_tensors |= any(all(name in names for name in some) for some in _HIDING)
             self.numbers.update(dict.fromkeys(numbers))
             self.texts.update(dict.fromkeys(texts))
             found = [function.__globals__[name] for name in names if name in function.__globals__]

@@ -48,6 +48,11 @@ class Values:
         """The position of another typical value."""
         return turn if self.states is None else (self.first + turn) % len(self.states)
 
+    def unlike_first(self) -> int:
+        """The position of a value that differs from that of the base run, if there is one."""
+        turns = (self.other(turn) for turn in range(1, TYPICAL + 2))  # The last two are the lowest and the highest.
+        return next((at for at in turns if not torch.equal(self[at], self[self.first])), self.first)
+
     def extreme(self, high: bool) -> int:
         return TYPICAL + high if self.states is None else (len(self) - 1) * high
 
