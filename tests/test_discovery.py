@@ -4,6 +4,7 @@ import random
 import subprocess
 import sys
 from collections import Counter
+from contextlib import suppress
 from itertools import combinations
 
 import numpy as np
@@ -12,6 +13,7 @@ import pytest
 from linear_models import CHAIN, HIERARCHY, covariance, simulate, sparse_graph, story
 from random_graphs import graph_of, measured, random_graph
 from scipy import stats
+from scipy.signal import lfilter
 
 from causalppl import CausalError, CausalGraph, load
 from causalppl.cli import main
@@ -163,8 +165,39 @@ def test_rows_that_mislead_the_tests():
         with pytest.raises(CausalError, match=f"'b', row 0, and 1 more: {codes[0]} lies so far"):
             pc(data | {"b": np.append(codes, data["b"][2:])})
     assert lingam({"a": (a := np.random.default_rng(0).standard_cauchy(1000)), "b": a + data["b"]}).rows == 1000
-    assert "Neighbouring rows" in pc({name: values.cumsum() for name, values in data.items()}).notes[-1]
-    assert "left out" in pc(data | {"a": np.where(data["c"] > 1, np.nan, data["a"])}, missing="drop").notes[-1]
+
+
+def test_rows_are_dropped_only_where_that_makes_no_false_edge():
+    data, chance = simulate(COLLIDER, 3000, 0), np.random.default_rng(0).random(3000)
+    for empty in (data["c"] > 1, abs(data["c"]) > 2):
+        with pytest.raises(CausalError, match=r"empty cells depends on '[abc]'"):
+            pc(data | {"d": np.where(empty, np.nan, data["d"])}, missing="drop")
+    for empty in (chance < 0.3, chance < 0.02 + 0.03 * (data["c"] > 0)):
+        assert pc(data | {"d": np.where(empty, np.nan, data["d"])}, missing="drop").to_graph() == COLLIDER
+
+
+@pytest.mark.parametrize("memory", [0.5, 0.9, 1.0])
+def test_a_time_series_is_refused(memory):
+    data = {name: lfilter([1], [1, -memory], values) for name, values in simulate(COLLIDER, 1000, 0).items()}
+    for more in ({}, {"day": np.arange(1000)}, {"firm": np.arange(1000) // 50}):
+        with pytest.raises(CausalError, match="time series"):
+            pc(data | more)
+    assert pc({name: x[1:] - memory * x[:-1] for name, x in data.items()}).to_graph() == COLLIDER
+
+
+@pytest.mark.parametrize("rows", [30, 100, 2000])
+def test_a_sorted_table_is_no_time_series(rows):
+    for seed in range(10):
+        frame, group = pandas.DataFrame(simulate(COLLIDER, rows, seed, low=1, high=3)), np.arange(rows) % (rows // 5)
+        grouped = frame.add(np.sin(group) * 3, axis=0).assign(group=group)
+        for table in (
+            frame.sort_values("c").assign(id=range(rows)),
+            frame.sort_values("c").drop(columns="c"),
+            grouped.sort_values("group"),
+            grouped.sort_values(["group", "c"]),
+            (frame // 4).sort_values(list(frame)),
+        ):
+            assert pc(table, test="linear").rows == rows
 
 
 @pytest.mark.parametrize("noise", ["uniform", "skewed", "laplace"])
@@ -236,9 +269,26 @@ def test_rank_structure_on_the_examples_of_dong_et_al(text):
         assert graph.rank(a, b) == truth.rank(a, b)
 
 
-def test_rank_structure_counts_latents_that_share_their_children_in_samples():
-    truth = story("A,B>a,b,c,d,e,f,g,h")
-    assert sum(len(rank_structure(simulate(truth, 5000, s)).latent) == 2 for s in range(100, 110)) >= 8
+@pytest.mark.parametrize("text", ["A,B>a,b,c,d,e,f,g,h", "A>B A>a,b,c B>d,e,f A,B>g,h"])
+def test_rank_structure_finds_latents_that_share_their_children_in_samples(text):
+    truth, right = story(text), []
+    for seed in range(100, 110):
+        with suppress(CausalError):
+            graph = rank_structure(simulate(truth, 20_000, seed)).to_graph(arbitrary=True)
+            splits = combinations(combinations("abdegh", 2), 2)
+            right.append(all(graph.rank(a, b) == truth.rank(a, b) for a, b in splits))
+    assert sum(right) >= 7 and right.count(False) <= 2
+
+
+def test_rank_structure_claims_no_graph_that_does_not_fit():
+    ring = 0.45 * (np.roll(np.eye(6), 1, 0) + np.roll(np.eye(6), -1, 0))  # No DAG has these independencies.
+    linked = np.linalg.inv(np.eye(6) - ring)
+    found = rank_structure(dict(zip("abcdef", linked, strict=True)), rows=10**5)
+    assert not found.directed and len(found.undirected) == 6
+    with pytest.raises(CausalError, match="No linear model"):
+        rank_structure(covariance(story("A,B>a,b,c,d,e,f,g,h A>i,j B>k,l"), 0), rows=10**6, max_rank=1)
+    with pytest.raises(CausalError, match="with 1 and with 2 latent variables fit"):
+        rank_structure(simulate(story("A>B A>a,b,c B>d,e,f"), 500, 308))
 
 
 def test_the_misfit_of_a_graph_is_that_of_its_closed_form():

@@ -39,6 +39,7 @@ def add_commands(commands: Any) -> None:
 
 def _discover(model: None, options: argparse.Namespace) -> Output:
     from causalppl import discovery
+    from causalppl.discovery.structure import Undetermined
 
     search = getattr(discovery, options.method)
     taken = inspect.signature(search).parameters
@@ -66,8 +67,7 @@ def _discover(model: None, options: argparse.Namespace) -> Output:
     elif options.output:
         try:
             graph = found.to_graph(options.orient, arbitrary=options.arbitrary)
-        except CausalError as error:
-            reason, advice, _ = str(error).partition(" Say what you know")
-            raise CausalError(reason + " Add --orient CAUSE EFFECT, or --arbitrary." * bool(advice)) from None
+        except Undetermined as error:
+            raise Undetermined(error.reason, "Add --orient CAUSE EFFECT, or --arbitrary.") from None
         graph.save(options.output)
     return text, data

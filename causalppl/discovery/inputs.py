@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from causalppl.discovery.rows import drifting, refuse_selection, refuse_series
 from causalppl.discovery.structure import Structure
 from causalppl.errors import CausalError, listing
 from causalppl.graph.arguments import Names, as_names
@@ -60,17 +61,20 @@ def variables(data: Any, columns: Names | None, missing: str, most: int, also: S
         found.append(column)
     if (rows := int(kept.sum())) < LEAST_ROWS:
         raise CausalError(f"There are {rows} complete rows, too few for a search. It needs at least {LEAST_ROWS}.")
+    unabridged = found
     found = [Column(str(c.name), c.values if rows == len(kept) else c.values[kept], c.states) for c in found]
     if constant := [c.name for c in found if c.values[0] == c.values[1] and c.values.min() == c.values.max()]:
         raise CausalError(f"{listing(constant)} is constant, so it shows no cause or effect. Leave it out.")
+    refuse_series(found)
     result = Table(found)
     if rows < len(kept):
+        refuse_selection(unabridged, kept)
         left_out = f"{len(kept) - rows:,} rows with empty cells were left out."
-        result.notes += (f"{left_out} If a column's value decides whether a cell is empty, false edges follow.",)
-    if not also and (drifting := _drifting(found)):
+        result.notes += (f"{left_out} The search assumes that no cell is empty because of its own value.",)
+    if not also and (alike := drifting(found)):
         result.notes += (
-            f"Neighbouring rows are alike in {listing(drifting)}. Unless they were only sorted, the rows are not "
-            "independent, and false edges follow.",
+            f"Neighbouring rows are alike in {listing(alike)}. If that is by a group or a time that the table lacks, "
+            "add its column, since it is a common cause.",
         )
     return result
 
@@ -92,13 +96,6 @@ def _refuse_outliers(table: Columns, name: str, values: np.ndarray, seen: np.nda
         problem = f"{values[far][0]:g} lies so far from all other values that it would decide every test"
         advice = "If it is a slip or stands for no answer, leave the cell empty. If it is real, take logarithms."
         raise table.fault(name, far, f"{problem}. {advice}")
-
-
-def _drifting(columns: Sequence[Column]) -> list[str]:
-    """The columns whose rows follow each other, if there are several, as in a time series."""
-    x = standardized(np.array([column.values[:500] for column in columns]))
-    alike = (x[:, 1:] * x[:, :-1]).mean(1) > max(0.5, 4.5 / np.sqrt(x.shape[1]))
-    return [column.name for column, hit in zip(columns, alike, strict=True) if hit] if alike.sum() > 1 else []
 
 
 def numbers(columns: Sequence[Column]) -> np.ndarray:

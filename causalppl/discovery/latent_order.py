@@ -20,6 +20,8 @@ from causalppl.stats.arguments import checked_alpha, whole
 from causalppl.stats.noise import cause_pvalue
 
 _MOST_VARIABLES, _MOST_SETS = 200, 200_000
+#: So many rows show whether a cluster's condition fails by a sizeable amount.
+_ENOUGH_ROWS = 20_000
 #: An edge is directed if its reverse is refuted at this level, and its own p-value is so many times greater.
 _LEVEL, _ODDS = 0.02, 10
 #: The rows of two sets of stand-ins for a cover.
@@ -70,7 +72,7 @@ def _clusters(test: GinTest, ranks: RankTest, alpha: float, max_rank: int) -> li
     """Each cluster and its number of causes. The GIN condition implies a rank constraint, which is far cheaper."""
     related = (np.abs(ranks.correlations) > 4.5 / np.sqrt(ranks.rows)) & ~np.eye(len(test.x), dtype=bool)
     everything, found = np.flatnonzero(related.any(1)).tolist(), []
-    left = everything
+    left, sample = everything, GinTest(test.x[:, :: -(-ranks.rows // _ENOUGH_ROWS)])
     for rank in range(1, max_rank + 1):
         if len(left) < 2 * rank or len(everything) <= 2 * rank or comb(len(left), rank + 1) > _MOST_SETS:
             break
@@ -78,9 +80,8 @@ def _clusters(test: GinTest, ranks: RankTest, alpha: float, max_rank: int) -> li
         pvalues = np.nan_to_num(ranks.against_rest(sets, everything, rank), nan=1)
         for at in np.flatnonzero(pvalues > alpha):
             y = sets[at].tolist()
-            if not all(related[pair] for pair in combinations(y, 2)) or test(
-                y, sorted({*everything} - {*y})
-            ) < _refuted(ranks.rows):
+            linked = all(related[pair] for pair in combinations(y, 2))
+            if not linked or sample(y, sorted({*everything} - {*y})) < _refuted(sample.x.shape[1]):
                 pvalues[at] = 0
         groups = merged(dict(zip(map(frozenset, sets.tolist()), pvalues.tolist(), strict=True)), alpha)
         found += [(sorted(group), rank) for group in groups if len(group) >= 2 * rank]
@@ -95,7 +96,7 @@ def _links(
     from scipy.stats import normaltest
     from tqdm import tqdm
 
-    x, halves, start = [test.x], {}, len(test.x)
+    x, halves, start = [], {}, 0
     for cover in covers:
         x.append(_stand_ins(cover, test))
         halves[cover] = np.arange(start, start := start + 2 * len(cover)).reshape(2, -1).tolist()

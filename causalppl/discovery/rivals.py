@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cache
 from itertools import product
 from typing import Any
 
@@ -17,8 +16,10 @@ from causalppl.discovery.covers import Cover
 from causalppl.discovery.hierarchy import Search
 from causalppl.discovery.inputs import covariances, numbers, variables
 from causalppl.discovery.misfit import Misfit, misfit
+from causalppl.discovery.revisions import choices, is_intricate, revisions
 from causalppl.discovery.scales import scales
 from causalppl.discovery.structure import Structure
+from causalppl.errors import CausalError
 from causalppl.graph.arguments import Names
 from causalppl.stats import RankTest
 from causalppl.stats.arguments import checked_alpha, whole
@@ -32,7 +33,8 @@ _DOUBT = 0.05
 #: A rival of the first search must lower the BIC by this much, the usual mark of strong evidence.
 _MARGIN = 6
 _APPROXIMATE = "Exact rank constraints fail here, so each cluster is only close to having one common cause."
-_REJECTED = "No linear model with this graph fits the correlations, so part of it is wrong."
+_MISFIT = "No linear model with any graph that the search found fits the correlations."
+_INEXACT = "This graph fits the correlations closely but not exactly, so it may lack weak edges."
 
 
 def rank_structure(
@@ -61,33 +63,87 @@ def rank_structure(
     return table.behind(_best([column.name for column in table], ranks, alpha, max_rank))
 
 
-def _best(names: Sequence[str], ranks: RankTest, alpha: float, max_rank: int) -> Structure:
-    @cache
-    def fit(*parts: Structure) -> Misfit:
-        edges = {edge for part in parts for edge in part.to_graph(arbitrary=True).edges}
-        return misfit(names, edges, ranks.correlations)
+class _Judge:
+    """Fits whole graphs to the correlations, each once."""
 
-    # Where no graph is exact, more rows only magnify small errors. So many rows would not show those of a close fit.
-    rows, blurred = ranks.rows, round(1 / (1 / ranks.rows + _CLOSE**2)) + len(names)
-    first, plain = Search(names, ranks, alpha).run(max_rank), list(_questionnaires(names, ranks, alpha))
-    close = min(plain, key=lambda found: fit(found).cost(blurred), default=None)
+    def __init__(self, names: Sequence[str], ranks: RankTest) -> None:
+        self.names, self.ranks, self._fits = names, ranks, dict[tuple[Structure, ...], Misfit]()
+        #: Where no graph is exact, more rows only magnify small errors. So many would not show those of a close fit.
+        self.blurred = round(1 / (1 / ranks.rows + _CLOSE**2)) + len(names)
+
+    def fit(self, *parts: Structure) -> Misfit:
+        if parts not in self._fits:
+            edges = {edge for part in parts for edge in part.to_graph(arbitrary=True).edges}
+            self._fits[parts] = misfit(self.names, edges, self.ranks.correlations)
+        return self._fits[parts]
+
+    def rejects(self, found: Structure, alpha: float) -> bool:
+        return self.fit(found).rejected(self.ranks.rows, alpha)
+
+    def cost(self, found: Structure) -> float:
+        """The extended BIC: a graph that was picked from many like it fits better by chance."""
+        return self.fit(found).cost(self.ranks.rows) + 2 * choices(found)
+
+    def blurred_cost(self, *parts: Structure) -> float:
+        return self.fit(*parts).cost(self.blurred)
+
+
+def _best(names: Sequence[str], ranks: RankTest, alpha: float, max_rank: int) -> Structure:
+    judge, first = _Judge(names, ranks), Search(names, ranks, alpha).run(max_rank)
+    plain = list(_questionnaires(names, ranks, alpha))
+    close = min(plain, key=judge.blurred_cost, default=None)
     if close and sum(cover.column is not None for cover in first.active) > _MOST_FOR_RIVALS:
         # Linking so many items one by one is slow. It is spared if the latents earn their place beside the clear links.
-        sketch = Search(names, RankTest(ranks.correlations, min(blurred, rows)), alpha).finish()
-        if fit(close, sketch).cost(blurred) < fit(sketch).cost(blurred):
-            return replace(close, notes=(_APPROXIMATE,) * fit(close).rejected(rows, alpha))
-    found, layouts = [first.finish()], list(plain)
-    if len(names) <= _MOST_FOR_RIVALS:
+        sketch = Search(names, RankTest(ranks.correlations, min(judge.blurred, ranks.rows)), alpha).finish()
+        if judge.blurred_cost(close, sketch) < judge.blurred_cost(sketch):
+            return replace(close, notes=(_APPROXIMATE,) * judge.rejects(close, alpha))
+    best, *others = _contest(judge, first.finish(), plain, alpha, max_rank)
+    if close and judge.rejects(best, _DOUBT):
+        plainer = (
+            best.latent and judge.rejects(best, alpha) and judge.fit(close).parameters <= judge.fit(best).parameters
+        )
+        best = close if plainer or judge.blurred_cost(close) < judge.blurred_cost(best) else best
+    if best in plain:
+        return replace(best, notes=best.notes + (_APPROXIMATE,) * judge.rejects(best, alpha))
+    return _vouched(judge, best, others, alpha)
+
+
+def _contest(judge: _Judge, first: Structure, plain: list[Structure], alpha: float, max_rank: int) -> list[Structure]:
+    """The first search's graph and its rivals, from the best on."""
+    names, ranks, found, layouts = judge.names, judge.ranks, [first], list(plain)
+
+    def cost(one: Structure) -> float:
+        return judge.cost(one) + _MARGIN * (one is not first)
+
+    if few := len(names) <= _MOST_FOR_RIVALS:
         found += [Search(names, ranks, level).run(max_rank).finish() for level in _OTHER_LEVELS]
         layouts += [search.finish() for search in _shared_causes(names, ranks, alpha, max_rank)]
     # No rank test vouches for a layout, so it must pass as a whole.
-    found += [layout for layout in layouts if not fit(layout).rejected(rows, alpha)]
-    best = min(found, key=lambda one: fit(one).cost(rows) + _MARGIN * (one is not found[0]))
-    if close and fit(best).rejected(rows, _DOUBT):
-        plainer = best.latent and fit(best).rejected(rows, alpha) and fit(close).parameters <= fit(best).parameters
-        best = close if plainer or fit(close).cost(blurred) < fit(best).cost(blurred) else best
-    note = _APPROXIMATE if best in plain else _REJECTED
-    return replace(best, notes=best.notes + (note,) * fit(best).rejected(rows, alpha))
+    found += [layout for layout in layouts if not judge.rejects(layout, alpha)]
+    revised = None
+    while few and (best := min(found, key=cost)) is not revised:
+        found += revisions(revised := best)
+    return sorted(found, key=cost)
+
+
+def _vouched(judge: _Judge, best: Structure, others: Sequence[Structure], alpha: float) -> Structure:
+    """As much of the best graph as the rows bear out. Only exact constraints show which causes share children."""
+    rows, exact = judge.ranks.rows, not judge.rejects(best, alpha)
+    if not exact and (is_intricate(best) or judge.fit(best).rejected(min(judge.blurred, rows), 0.5)):
+        if best.latent:
+            advice = "Choose fewer columns, get more rows, or use fci, which allows for curves and any hidden causes."
+            raise CausalError(" ".join([_MISFIT, *best.notes, advice]))
+        links = best.undirected | {(min(pair), max(pair)) for pair in best.directed}
+        note = f"{_MISFIT} So no edge is directed, and some may be missing."
+        return replace(best, directed=frozenset(), undirected=links, notes=(*best.notes, note))
+    limit = judge.cost(best) + _MARGIN
+    near = [one for one in others if judge.cost(one) < limit and (is_intricate(best) or is_intricate(one))]
+    if len(counts := sorted({len(one.latent) for one in (best, *near)})) > 1:
+        raise CausalError(
+            f"Graphs with {counts[0]} and with {counts[-1]} latent variables fit these {rows:,} rows about equally "
+            "well, so which causes share children cannot be told. Get more rows, or more indicators."
+        )
+    return replace(best, notes=best.notes + (_INEXACT,) * (not exact))
 
 
 def _questionnaires(names: Sequence[str], ranks: RankTest, alpha: float) -> Iterator[Structure]:

@@ -25,6 +25,14 @@ if TYPE_CHECKING:
 _SHAPES = {"-": "none", ">": "normal", "o": "odot"}
 
 
+class Undetermined(CausalError):
+    """Some directions are open. The advice is apart from the reason, since the command has other words for it."""
+
+    def __init__(self, reason: str, advice: str = "") -> None:
+        super().__init__(f"{reason} {advice}".rstrip())
+        self.reason = reason
+
+
 @dataclass(frozen=True, repr=False)
 class Structure:
     """What a search found, and what it had to leave open. It shows itself in a notebook.
@@ -105,9 +113,10 @@ class Structure:
             draft.complete()
         if left := sorted(draft.undirected):
             shown = ", ".join(self._spell(*pair) for pair in left[:8]) + f" and {len(left) - 8} more" * (len(left) > 8)
-            raise CausalError(
-                f"The data leave the direction of {shown} undetermined. Say what you know, as in to_graph(orient="
-                f"[{self._forward(*left[0])}]), or take any graph that fits with to_graph(arbitrary=True)."
+            raise Undetermined(
+                f"The data leave the direction of {shown} undetermined.",
+                f"Say what you know, as in to_graph(orient=[{self._forward(*left[0])}]), or take any graph that fits "
+                "with to_graph(arbitrary=True).",
             )
         possible = set(_invisible(draft, hidden)) if self.marks else set()
         pairs = sorted(hidden | possible)
