@@ -10,6 +10,7 @@ import pytest
 from random_graphs import Linear, graph_of, measured, random_graph, subsets
 
 from causalppl import CausalError, CausalGraph
+from causalppl.graph.separators import Separation
 
 SEEDS = range(150)
 
@@ -128,6 +129,18 @@ def test_instruments_give_the_effect_and_none_is_missed():
             assert model.slope(z, y, given) / model.slope(z, x, given) == pytest.approx(model.effect(x, y), abs=1e-6)
             conditional += bool(given)
     assert conditional >= 5
+
+
+def test_one_pass_finds_the_separators_that_a_search_for_each_pair_does():
+    for seed in range(300):
+        graph = random_graph(rng := random.Random(seed), 12, 0.2, latent=seed % 3, pairs=seed % 4)
+        graph = graph.marked(selected=rng.sample(measured(graph), seed % 5 // 2))
+        names = [name for name in graph.nodes if name not in graph.latent | graph.selected]
+        apart = (
+            (a, b, Separation(graph._dag, {b}, {a}, set(names), graph.selected).nearest())
+            for a, b in combinations(names, 2)
+        )
+        assert graph.implied_independencies() == [item for item in apart if item[2] is not None], seed
 
 
 def test_implied_independencies_are_the_vanishing_partial_correlations():
