@@ -11,7 +11,7 @@ import numpy as np
 
 from causalppl.errors import CausalError, listing, unknown
 from causalppl.files import decode, fault
-from causalppl.graph.dag import causal_order
+from causalppl.graph.dag import Cycle, causal_order
 from causalppl.inference.situation import Situation
 from causalppl.model import SCM
 from causalppl.program.tabular import tabular_story
@@ -22,6 +22,7 @@ _TOKEN = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _PROPERTY = re.compile(r'(?:"[^"\n]*"|[^;\n"])*+;')
+_PLAIN = re.compile(r'[^{}()\[\];|"/]*+')
 _MARKS = frozenset('{}()[],;|"')
 _MOST_CELLS, _MOST_PARENTS, _LONGEST_WORD = 20_000_000, 30, 1000
 _ROUNDING = 0.0101  # Rows such as 0.33, 0.33, 0.33 are rescaled.
@@ -88,6 +89,8 @@ class _Parser:
 
     def _items(self, end: str, also: str = "") -> list[list[str]]:
         """The words up to `end`, grouped by the commas between them."""
+        if (plain := self._plain_items(end)) is not None:
+            return plain
         groups: list[list[str]] = [[]]
         while (token := self._next()) != end:
             if token in (",", also):
@@ -97,6 +100,17 @@ class _Parser:
             else:
                 groups[-1].append(token.strip('"'))
         return [group for group in groups if group]
+
+    def _plain_items(self, end: str) -> list[list[str]] | None:
+        """Most lists have no quote, comment or fault, and are split at once."""
+        run = match[0] if (match := _PLAIN.match(self._text, self._position)) else ""
+        if not self._text.startswith(end, stop := self._position + len(run)):
+            return None
+        groups = [words for part in run.split(",") if (words := part.split())]
+        if len(run) > _LONGEST_WORD and any(len(word) > _LONGEST_WORD for words in groups for word in words):
+            return None
+        self._position, self._line = stop + 1, self._line + run.count("\n")
+        return groups
 
     def _names(self, end: str, count: int | None = None) -> list[str]:
         """Names with commas between them may hold spaces. Without commas, spaces separate them."""
@@ -166,33 +180,34 @@ class _Parser:
                 raise self._error(f"{name!r} has no probability block.", self._declared_at[name])
         try:
             order = causal_order({name: self.blocks[name].parents for name in self.states}, "the network")
-        except CausalError as cycle:
-            members = set(re.split(" -> |: ", str(cycle)))
-            line = next((block.line for name, block in self.blocks.items() if name in members), None)
-            raise self._error(cycle, line) from None
+        except Cycle as cycle:
+            raise self._error(cycle, min(self.blocks[name].line for name in cycle.members)) from None
         return {name: self._table(name, self.blocks[name]) for name in order}
 
     def _table(self, name: str, block: _Block) -> np.ndarray:
-        size = len(self.states[name])
         table = np.full([len(self.states[variable]) for variable in (*block.parents, name)], np.nan)
+        size, given = table.shape[-1], set[tuple[int, ...]]()  # A whole table counts as the empty tuple of states.
         for line, key, numbers in sorted(block.entries, key=lambda entry: entry[1] == "default"):
             needed = table.size if key == "table" else size
             if len(numbers) != needed:
                 raise self._error(f"{name!r} needs {needed} probabilities here, and there are {len(numbers)}.", line)
-            rows = np.reshape(numbers, (size, -1)).T  # In a whole table, the variable's own state changes slowest.
-            totals = rows.sum(1, keepdims=True)
-            if abs(worst := totals.flat[np.abs(totals - 1).argmax()] - 1) > _ROUNDING:
-                raise self._error(f"the probabilities of {name!r} add up to {1 + worst:g}, not 1.", line)
-            where = (
-                np.isnan(table[..., 0]) if key == "default" else ... if key == "table" else self._row(block, key, line)
-            )
-            if not np.isnan(table[where]).all():
+            count = needed // size  # In a whole table, the variable's own state changes slowest.
+            for total in (sum(numbers[row::count]) for row in range(count)):
+                if abs(total - 1) > _ROUNDING:
+                    raise self._error(f"the probabilities of {name!r} add up to {total:g}, not 1.", line)
+            if key == "default":
+                table[np.isnan(table[..., 0])] = numbers
+                continue
+            where = () if key == "table" else self._row(block, key, line)
+            if given and (not where or where in given or () in given):
                 raise self._error(f"these probabilities of {name!r} were given before.", line)
-            table[where] = (rows / totals).reshape(table.shape if key == "table" else size)
-        if np.isnan(table).any():
+            given.add(where)
+            table[where] = numbers if where else np.reshape(numbers, (size, -1)).T.reshape(table.shape)
+        if np.isnan(totals := table.sum(-1, keepdims=True)).any():
             cell = np.unravel_index(np.isnan(table).argmax(), table.shape)
             lacking = [list(self.states[parent])[i] for parent, i in zip(block.parents, cell, strict=False)]
             raise self._error(f"{name!r} has no probabilities for ({', '.join(lacking)}).", block.line)
+        table /= totals
         return table
 
     def _row(self, block: _Block, states: list[str] | str, line: int) -> tuple[int, ...]:

@@ -15,6 +15,14 @@ Edge = tuple[str, str]
 Vertex = TypeVar("Vertex", bound=Hashable)
 
 
+class Cycle(CausalError):
+    """Its `members` each cause the next."""
+
+    def __init__(self, message: str, members: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.members = members
+
+
 def reach(
     starts: Iterable[Vertex], neighbours: Callable[[Vertex], Iterable[Vertex]], avoid: Container[Vertex] = ()
 ) -> set[Vertex]:
@@ -63,8 +71,8 @@ def causal_order(parents: Mapping[str, Iterable[str]], subject: str) -> list[str
     try:
         return list(TopologicalSorter(parents).static_order())
     except CycleError as error:
-        cycle = " -> ".join(error.args[1])
-        raise CausalError(f"{subject} has a cycle: {cycle}. No variable can be its own cause.") from None
+        cycle = " -> ".join(members := error.args[1])
+        raise Cycle(f"{subject} has a cycle: {cycle}. No variable can be its own cause.", members) from None
 
 
 def _ends(edges: Iterable[Edge], side: int) -> set[str]:
