@@ -15,7 +15,7 @@ from causalppl.graph.identification.expression import Expression, Probability, P
 from causalppl.graph.identification.kernels import effect_formula
 from causalppl.graph.identification.printing import Text
 from causalppl.graph.identification.projection import Projection
-from causalppl.graph.identification.witness import refusal
+from causalppl.graph.identification.witness import refuse_hedge
 from causalppl.graph.marks import Marks
 from causalppl.graph.subsets import fewest
 
@@ -70,8 +70,7 @@ def _identify(dag: Dag, marks: Marks, treatment: Set[str], outcome: Set[str], gi
     if formula is None:
         causes, effects = _unconditional(dag, treatment, outcome, given)
         projection = Projection(dag, marks.latent)
-        if projection.obstacle(causes, effects):
-            raise refusal(question, projection, causes, effects, advise=not marks.selected)
+        refuse_hedge(question, projection, causes, effects, advise=not marks.selected)
         formulas = (
             _finish(Algebra(dag), joint, outcome, effects - outcome, treatment | given)
             for joint in _candidates(projection, causes, effects)

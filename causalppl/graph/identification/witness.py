@@ -33,11 +33,11 @@ class Hedge:
         return f"<Hedge {braces(self.forest)} over {braces(self.subforest)}>"
 
 
-def refusal(question: str, projection: Projection, treatment: Set[str], outcome: Set[str], advise: bool) -> Exception:
-    """The error for an effect whose projection has an obstacle."""
-    dag, obstacle = projection.dag, projection.obstacle(treatment, outcome)
-    assert obstacle is not None
-    hedge = _hedge(projection, treatment, *obstacle)
+def refuse_hedge(question: str, projection: Projection, treatment: Set[str], outcome: Set[str], advise: bool) -> None:
+    """Raise `NotIdentifiable` if the effect has an obstacle."""
+    if (obstacle := projection.obstacle(treatment, outcome)) is None:
+        return
+    dag, hedge = projection.dag, _hedge(projection, treatment, *obstacle)
     message = (
         f"{question} is not identifiable. The effect along {_short(dag.spell(hedge.causal_path))} cannot be told from "
         f"the confounding along {_short(dag.spell(hedge.confounding_path))}, because hidden causes tie "
@@ -48,7 +48,7 @@ def refusal(question: str, projection: Projection, treatment: Set[str], outcome:
         names = dag.ordered(name for way in ways for name in way)
         which = "any one of " if len(ways) > 1 else "all of " if len(names) > 1 else ""
         message += f" Measuring {which}{listing(names)} would settle it."
-    return NotIdentifiable(message, hedge, ways)
+    raise NotIdentifiable(message, hedge, ways)
 
 
 def _short(path: str) -> str:
