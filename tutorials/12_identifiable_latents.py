@@ -69,7 +69,7 @@ show(*(plot_sources(fits[name].transform(x), sources) for name in ("FactorVAE", 
 
 # %% [markdown]
 # With real data there is no truth to score against. You can still test the theorem's conditions on the recovered
-# sources. A yes says that they hold, and not that training has undone the last of the mixing.
+# sources. A yes says that no test found one broken, or mixing left over. It is no proof of recovery.
 
 # %%
 show(fits["TCL"].identifiability())
