@@ -93,7 +93,7 @@ class Situation:
 
     def graph(self) -> CausalGraph:
         """The graph of the last world."""
-        structure, _ = self.story.current()
+        structure = self.story.latest()
         rules = {name: rule_for(self.story, structure, name, value) for name, value in self.changes.items()}
         variables, names = structure.variables, structure.names
         edges = [

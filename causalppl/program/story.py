@@ -93,6 +93,10 @@ class Story:
             self._found.clear()
             return self.structure(), None
 
+    def latest(self) -> Structure:
+        """As `current`, for a caller that needs no run. A structure that is found only now needs no check."""
+        return self.current()[0] if self._found else self.structure()
+
     def variable(self, structure: Structure, name: str) -> Variable:
         variable = structure.variables.get(name) if isinstance(name, str) else None
         if variable is None or variable.hidden:
