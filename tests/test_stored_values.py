@@ -17,7 +17,7 @@ import torch
 from helpers import coin, edges, normal
 from random_python import Program
 
-from causalppl import scm
+from causalppl import CausalError, scm
 from causalppl.program import runtime
 from causalppl.program.extraction import Surroundings
 from causalppl.program.extraction.bounds import Bounds
@@ -286,6 +286,11 @@ def tensor_kept_for_one_pattern():
         if coin(f"x{i}") != wanted:
             loc = 0.0
     normal("y", loc)
+
+
+@story(EVERY + " z>y" + "".join(f" x{i}>z" for i in range(SIZE)))
+def variable_drawn_for_one_pattern():
+    normal("y", int(coin("z")) if bits() == PATTERN else 0.0)
 
 
 @story("x>y z>y")
@@ -562,6 +567,21 @@ def test_a_far_tail_inside_compiled_code():
     excess = torch.jit.trace(lambda x: torch.relu(x - 4), torch.ones(()))
     model = scm(lambda: normal("y", (x := normal("x")) + excess(x)))
     assert model.effect("x", "y", 6, 0, n=20).value == pytest.approx(8, abs=1e-4)
+
+
+def test_a_variable_that_no_probe_can_find_is_refused():
+    def one_of_many():
+        if [int(coin(f"x{i}")) for i in range(20)] == PATTERN * 2:
+            normal("z")
+
+    def one_count():
+        n = int(pyro.sample("n", pyro.distributions.Poisson(2.0)))
+        normal("y", int(coin("z")) if n * n == 289 else 0.0)
+
+    with pytest.raises(CausalError, match="draws 'z' only for some"):
+        _ = scm(one_of_many).graph
+    with pytest.raises(CausalError, match="drew 'z' in a branch"):
+        scm(one_count).do(n=17).mean("y")
 
 
 def test_a_debuggers_hook_is_put_back():

@@ -7,7 +7,8 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from causalppl.program.extraction.probes import Knob, Probe, Prober
-from causalppl.program.extraction.tracing import DRAWN, GATED, MAYBE, PLAIN, Escape, Sources, Tracer
+from causalppl.program.extraction.tracing import DRAWN, GATED, MAYBE, PLAIN, Escape, Sources, Tracer, escaped
+from causalppl.program.tape.nodes import union
 
 
 @dataclass
@@ -67,11 +68,24 @@ class Bounds:
 
     def tested(self) -> list[Knob]:
         """The knobs that may decide which code runs."""
-        taint = 0
-        for tracer in self._tracers:
-            taint |= tracer.tested
-        names = {name for source, _ in self._sources.read(taint) for name in _names(source)}
-        return [knob for knob, behind in self._prober.knobs.items() if not names.isdisjoint(behind)]
+        return self._knobs(union(tracer.tested for tracer in self._tracers))
+
+    def unreached(self) -> dict[tuple[Knob, ...], str | None]:
+        """The tests behind which a variable may lie that no probe drew: their knobs, and its name if that is known."""
+        taken, known = set[object]().union(*(tracer.taken for tracer in self._tracers)), self._prober.flows_in
+        found: dict[tuple[Knob, ...], str | None] = {}
+        for arm, condition, name, direct in {site: None for tracer in self._tracers for site in tracer.skipped}:
+            # A handler may have put a prefix before the name.
+            is_new = name not in known and not any(name and other.endswith(name) for other in known)
+            if is_new and ((direct and name) or arm not in taken):
+                found[tuple(self._knobs(escaped(condition)))] = name
+        return found
+
+    def _knobs(self, taint: int) -> list[Knob]:
+        sources = list(self._sources.read(taint))
+        names = {name for source, kinds in sources if kinds & MAYBE for name in _names(source)}
+        seen = {knob for source, _ in sources if isinstance(source, Escape) for knob in source.knobs}
+        return [knob for knob, behind in self._prober.knobs.items() if knob in seen or not names.isdisjoint(behind)]
 
     def reach(self) -> defaultdict[str, Reach]:
         found = defaultdict[str, Reach](Reach)

@@ -19,6 +19,7 @@ from causalppl.program.structure import Structure
 
 _WHOLE_STORY = 64  # A story with no more settings than this is run with all of them,
 _ONE_VARIABLE = 64  # and so are the knobs that might reach one variable.
+_ONE_TEST = 1024  # settings of the knobs behind a test that hides a draw
 _MORE_TRACES = 8
 _TRIALS = 6  # runs in which all the numbers that seem not to matter to a variable change at once
 
@@ -30,7 +31,7 @@ def extract(program: Callable[[], object], surroundings: Surroundings) -> Struct
             warnings.simplefilter("ignore")  # Wild values overflow.
             search = _Search(Prober(program, surroundings))
             decided_by = search.run(surroundings.hides_tensors)
-    return summarise(search.prober, decided_by, search.seen.opaque)
+    return summarise(search.prober, decided_by, search.seen.opaque or search.unreached)
 
 
 def _run_plainly(program: Callable[[], object]) -> None:
@@ -49,6 +50,8 @@ class _Search:
     def __init__(self, prober: Prober) -> None:
         self.prober, self.explorer = prober, Explorer(prober)
         self.seen = Witnesses(self.explorer)
+        #: Whether some draw was out of reach. Only the loop notices a unit that comes to it.
+        self.unreached = False
 
     def run(self, hides_tensors: bool) -> dict[str, set[str]]:
         """For each variable, the parents that reach it other than through the tape."""
@@ -104,12 +107,36 @@ class _Search:
         explorer.sweep(bounds.tested(), most=max(40, 3000 // len(prober.flows_in)))
         explorer.cover()
         bounds.follow_every_draw()
+        self._reach_every_draw(bounds)
         for _ in range(_MORE_TRACES):
             reach = bounds.reach()
             doubtful = [name for name in prober.flows_in if reach[name].possible - self._shown(name, reach[name])]
             if not (doubtful and bounds.follow_another(doubtful)):
                 return reach
         return bounds.reach()
+
+    def _reach_every_draw(self, bounds: Bounds) -> None:
+        """A test of Python values cannot be forced, so try all that it reads if it hides a draw."""
+        prober, tried = self.prober, set[tuple[Knob, ...]]()
+        while left := {knobs: name for knobs, name in bounds.unreached().items() if knobs not in tried}:
+            knobs, name = left.popitem()
+            tried.add(knobs)
+            if every := self.explorer.combinations(list(knobs), _ONE_TEST):
+                known = len(prober.flows_in)
+                for settings in every:
+                    self.explorer.run_random(settings)
+                    if len(prober.flows_in) > known:  # That may have been the only one.
+                        tried.remove(knobs)
+                        break
+                self.explorer.cover()
+                bounds.follow_every_draw()
+            elif name and all(map(prober.finite, knobs)):
+                raise CausalError(
+                    f"The story draws {name!r} only for some of more than {_ONE_TEST:,} combinations of Python values, "
+                    "and finding its graph came upon none of those. Test the tensors themselves, or always draw it."
+                )
+            else:
+                self.unreached = True
 
     def _shown(self, name: str, reach: Reach) -> set[str]:
         return self._names([*reach.plain, *reach.gated]).union(self.prober.flows_in[name])

@@ -5,7 +5,7 @@ from. At a test of such a value, the arm that the run skips is read too. So one 
 that it draws, over all runs. What is not modelled counts as using all that it is given.
 """
 
-from causalppl.program.extraction.tracing.taints import DRAWN, GATED, MAYBE, PLAIN, Escape, Sources
+from causalppl.program.extraction.tracing.taints import DRAWN, GATED, MAYBE, PLAIN, Escape, Sources, escaped
 from causalppl.program.extraction.tracing.tracer import Tracer
 
-__all__ = ["DRAWN", "GATED", "MAYBE", "PLAIN", "Escape", "Sources", "Tracer"]
+__all__ = ["DRAWN", "GATED", "MAYBE", "PLAIN", "Escape", "Sources", "Tracer", "escaped"]

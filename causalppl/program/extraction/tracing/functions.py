@@ -12,7 +12,7 @@ from causalppl.program.extraction.surroundings import is_followed
 from causalppl.program.extraction.tracing.containers import Containers, Method, sequence
 from causalppl.program.extraction.tracing.frames import CONTEXT, Call, Frame
 from causalppl.program.extraction.tracing.heap import CLEAN, UNKNOWN, Box, Held, Value, is_data
-from causalppl.program.extraction.tracing.library import CHANGES, name_of
+from causalppl.program.extraction.tracing.library import CHANGES, DRAWS, name_of
 from causalppl.program.extraction.tracing.taints import Lost, hide
 
 
@@ -86,13 +86,17 @@ def imagine_call(heap: Containers, call: Call) -> None:
     callee, code = call.callee, code_of(call.callee)[0]
     if code is None and (callee.obj is CONTEXT or name_of(callee)) and not _has_code(heap, call.operands):
         unseen_method = isinstance(callee.obj, Method) and callee.obj.owner.obj is UNKNOWN and callee.others
-        heap.log.draws |= name_of(callee) in ("sample", "deterministic", "parameter")
+        heap.log.draws |= name_of(callee) in (*DRAWS, "parameter")
+        if name_of(callee) in DRAWS and isinstance(callee.obj, FunctionType):
+            _note_site(heap, call, direct=True)
         if not (unseen_method and any(held.attributes for held in heap.within(callee.others))):
             return
     heap.log.draws = True
     values = [callee, *call.operands]
     codes, scopes = _reachable(heap, values)
     heap.log.reads |= heap.whole(*values, *scopes, Value(others=() if code else (heap.outside,)))
+    if code and any(step.argval in DRAWS for step in _instructions(code) if step.opname.startswith("LOAD")):
+        _note_site(heap, call, direct=False)
     rebound = {name for each in codes for name in _rebound(each)}
     for held in heap.within(held for value in [*values, Value(held=heap.outside)] for held in value.helds):
         for name in rebound if held.code or held is heap.outside or held in heap.outside.links else ():
@@ -101,6 +105,11 @@ def imagine_call(heap: Containers, call: Call) -> None:
     if not codes or any(map(_changes_objects, codes)):
         data = [value for value in values + scopes if is_data(value) or (value.held and value.held.code)]
         heap.spoil(heap.changeable(held for value in data for held in value.helds), CLEAN)
+
+
+def _note_site(heap: Containers, call: Call, direct: bool) -> None:
+    name = call.args[0].obj if call.args else None
+    heap.log.sites.update([(name if isinstance(name, str) else None, direct)] * heap.sure)
 
 
 def _has_code(heap: Containers, operands: list[Value]) -> bool:

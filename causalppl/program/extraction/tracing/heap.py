@@ -105,6 +105,8 @@ class Effects:
     #: The objects that a skipped arm hands on, and whether it may draw a variable.
     passes: dict[Held, None] = field(default_factory=dict)
     draws: bool = False
+    #: The calls that it cannot avoid and that look like draws: the name given, if known, and whether to Pyro itself.
+    sites: set[tuple[str | None, bool]] = field(default_factory=set)
     #: The origins of what it puts in each box, appends to each list, or under None leaves as its result.
     origins: defaultdict[object, set[tuple[str, ...]]] = field(default_factory=lambda: defaultdict(set))
 

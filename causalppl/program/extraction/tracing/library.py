@@ -36,6 +36,7 @@ CHANGES = _names("""
     append appendleft extend insert add update remove discard clear sort reverse rotate pop popleft popitem setdefault
     setattr heappush heappop heappushpop heapreplace next send put get_nowait write fill shuffle
 """)
+DRAWS = ("sample", "deterministic")
 _EVALUATED = _names("abs chr divmod float format int max min ord range round str")
 _SEE_VARIABLES = (builtins.eval, builtins.exec, builtins.locals, builtins.vars)
 
@@ -64,7 +65,7 @@ class Library(Containers):
     def call(self, call: Call, events: Events, dropped: bool) -> Value:
         """The result of a call. `dropped` says that the story does not use it."""
         name, obj = name_of(call.callee), call.callee.obj
-        if events.draws and name in ("sample", "deterministic"):
+        if events.draws and name in DRAWS:
             return Value(events.draws)
         sees_variables = any(obj is each for each in _SEE_VARIABLES) and not (name == "vars" and call.args)
         if sees_variables or (name == "backward" and _is_torchs(call.callee)):

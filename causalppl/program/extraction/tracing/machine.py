@@ -17,7 +17,7 @@ from causalppl.program.extraction.tracing.containers import Method, made
 from causalppl.program.extraction.tracing.frames import CONTEXT, NULL, Call, Events, Frame
 from causalppl.program.extraction.tracing.functions import code_of, imagine_call
 from causalppl.program.extraction.tracing.heap import CLEAN, UNKNOWN, Held, Value
-from causalppl.program.extraction.tracing.library import CONVERSIONS, Library, name_of
+from causalppl.program.extraction.tracing.library import CONVERSIONS, DRAWS, Library, name_of
 from causalppl.program.extraction.tracing.steps import NOTHING, effect_of, happened, model_for, models, truth
 from causalppl.program.extraction.tracing.taints import escaped, gate, hide
 
@@ -189,6 +189,6 @@ def _call(heap: Library, frame: Frame, instruction: Instruction, events: Events)
 def _origin(call: Call, by_helper: bool) -> tuple[str, ...]:
     name, obj = name_of(call.callee), call.callee.obj
     first = obj.owner if isinstance(obj, Method) and name in CONVERSIONS else call.args[0] if call.args else CLEAN
-    if (by_helper or name in ("sample", "deterministic")) and isinstance(first.obj, str):
+    if (by_helper or name in DRAWS) and isinstance(first.obj, str):
         return () if first.taint or call.callee.taint else (name, first.obj)
     return (*first.origin, name) if first.origin and name in CONVERSIONS else ()

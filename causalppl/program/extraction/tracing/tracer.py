@@ -28,6 +28,16 @@ class Bound(NamedTuple):
     judged: int
 
 
+class Skipped(NamedTuple):
+    """What looks like a draw, in an arm that a run skipped."""
+
+    arm: object
+    condition: int
+    name: str | None
+    #: Whether it calls Pyro itself, so that `name` is the variable's.
+    direct: bool
+
+
 class Tracer:
     """Follows one run. If it loses track, all that came before a draw counts as reaching it."""
 
@@ -35,6 +45,9 @@ class Tracer:
         self.bounds: dict[str, Bound] = {}
         #: All that some test or lookup has used.
         self.tested = 0
+        #: The arms that tests took, and the draws in those that they skipped.
+        self.taken: set[object] = set()
+        self.skipped: list[Skipped] = []
         self._sources, self._heap = sources, Library()
         self._frames: list[Frame] = []
         self._suspended: dict[FrameType, tuple[Frame, list[Region]]] = {}
@@ -183,6 +196,8 @@ class Tracer:
             taken, start = code.next[last][:: 1 if jumped else -1]
             arm, floor = code.arm(start, join), min(code.arm(each, join).floor for each in (taken, start))
             skipped = arms.imagine(heap, frame, start, join, floor)
+            self.taken.add((id(code.code), taken))
+            self.skipped += [Skipped((id(code.code), start), condition, *site) for site in skipped.sites]
             region = Region(frame, join, condition, skipped, floor)
             frame.count |= region.control if arm.yields or code.arm(taken, join).yields else 0
             self._open(region)
