@@ -53,3 +53,22 @@ def test_a_lean_batch_gives_its_bad_unit_to_the_loop(seed):
     model = scm(lambda: pyro.sample("y", dist.Poisson(normal("z", normal("x"), 1e-6) - edge)))
     with pytest.raises(ValueError, match="rate"):
         model.mean("y", n=50, seed=seed)
+
+
+#: Each fails for about 1 unit in 20,000, of which the loop's 10,000 would often have none.
+RARE_FAULTS = {
+    "scale": lambda x: dist.Normal(0.0, 3.9 + x),
+    "chance": lambda x: dist.Bernoulli(0.5 + x.clamp(min=0) / 7.8),
+    "ends": lambda x: dist.Uniform(x, 3.9),
+    "covariance": lambda x: dist.MultivariateNormal(torch.zeros(2), torch.eye(2) * (3.9 + x)),
+    "index": lambda x: dist.Normal(torch.ones(1)[(x > 3.9).long()], 1.0),
+    "branch": lambda x: dist.Normal([0.0][int(x > 3.9)], 1.0),
+}
+
+
+@pytest.mark.parametrize("family", RARE_FAULTS.values(), ids=RARE_FAULTS)
+@pytest.mark.parametrize("policy", [False, True])
+def test_one_bad_unit_among_all_that_were_drawn_stops_the_query(family, policy):
+    model = scm(lambda: pyro.sample("y", family(normal("x"))))
+    with pytest.raises((ValueError, IndexError, torch.linalg.LinAlgError)):
+        (model.do(y=family) if policy else model).mean("y")

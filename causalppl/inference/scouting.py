@@ -26,6 +26,8 @@ _UNITS, _LOOP_UNITS = 16_000, 1000
 class WideNoise(Noise):
     """Each number of the named noise is, with probability `share`, three times as wide. `log_ratio` undoes that."""
 
+    is_plain = False
+
     def __init__(self, plain: Noise, names: Collection[str], share: float) -> None:
         super().__init__(plain.size, plain.seed, plain.draws)
         self._names, self._share = names, share

@@ -33,6 +33,9 @@ class Column(NamedTuple):
 class Noise:
     """Standard normal draws for `size` units. Each variable has its own stream, whatever else is asked for."""
 
+    #: Whether its units are ones that the story really draws, and not far rarer ones.
+    is_plain = True
+
     def __init__(self, size: int, seed: object, draws: Mapping[NoiseKey, Tensor] | None = None) -> None:
         self.size, self.seed = size, seed
         self.draws = dict(draws or {})
@@ -98,6 +101,15 @@ class Batch:
         """A copy to try other noise on."""
         other = copy.copy(self)
         other.columns, other.settled, other.first = dict(self.columns), dict(self.settled), dict(self.first)
+        return other
+
+    def of_unit(self, unit: int) -> Batch:
+        """One unit with its values so far, and with new noise."""
+        row = slice(unit, unit + 1)
+        other = Batch(Noise(1, self.noise.seed), {node: seen[row] for node, seen in self.observed.items()})
+        for node, (value, exists) in self.columns.items():
+            if not (node.variable and node.variable.ragged):
+                other.columns[node] = Column(value[row], None if exists is None else exists[row])
         return other
 
     def column(self, node: Node) -> Column | None:

@@ -10,32 +10,37 @@ from __future__ import annotations
 import random
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache, cached_property, partial
 from statistics import fmean
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from causalppl.program.carry import Carry, Handovers
 from causalppl.program.mechanism import all_true, as_drawn
 from causalppl.program.noise import coupling_of, example
 from causalppl.program.recording import Enough, Recording, Step
 from causalppl.program.runtime import Site, core, isolated
 from causalppl.program.tape import Replay, vectorised
-from causalppl.program.tape.nodes import FIRST_INPUT, STRAY, content, upstream
+from causalppl.program.tape.nodes import FIRST_INPUT, STRAY, Node, content, upstream
 from causalppl.program.tape.operations import MOVES, name_of
 from causalppl.program.tape.precise import PreciseReplay, as_written
 
 Units = Tensor | slice
 EVERYONE = slice(None)
+_VMAP_ERRORS = RuntimeError, IndexError, ValueError
 _FEW_CASES = 32
+_MOST_HANDED = 32  # by one variable
 _MOST_STEPS = 50_000  # over all kept runs, at a few kilobytes each
 #: Gives a variable's value for every unit, if that is known.
 Context = Callable[[str], Tensor | None]
 
 
 class CannotBatch(Exception):
-    """Only the loop can compute this variable. If it has an argument, that is a unit for which the story raised."""
+    """Only the loop can compute this variable. If it has an argument, that is a unit for which the story may raise."""
 
 
 @dataclass(eq=False)
@@ -44,11 +49,14 @@ class Case:
 
     step: Step | None
     live: int
+    #: Finds what its run hands from one variable to another, if that run is kept.
+    handovers: Callable[[], Handovers] | None
     #: The outcome that each test must have, in the order of the run.
     tests: dict[object, tuple[Replay, object]] = field(default_factory=dict)
 
-    def __post_init__(self) -> None:
-        self._replay = Replay(self.step.template.leaves if self.step else [], self.live)
+    @cached_property
+    def _replay(self) -> Replay:
+        return Replay(self.step.template.leaves if self.step else [], self.live)
 
     @property
     def is_constant(self) -> bool:
@@ -79,26 +87,90 @@ class Case:
         *extra: Tensor,
         random: bool = False,
         replay: Any = None,
+        carry: Carry | None = None,
     ) -> Any:
         """`operation(distribution, *extra)` for each of the units. Its results must be a tuple of tensors."""
         assert self.step is not None
+        template = self.step.template
+        run = self.handovers() if carry and self.handovers and isinstance(units, slice) else None
+        if carry and run and self.step.site.name in run.variables:
+            return self._carrying(operation, inputs, extra, random, carry, run)
         replay = replay or self._replay
-        template, names = self.step.template, replay.names
+        names = replay.names
 
         def one(*row: Tensor) -> Any:
             leaves = replay(dict(zip(names, row, strict=False)))
             return operation(template.build(leaves), *row[len(names) :])
 
-        columns = [*(inputs[name][units] for name in names), *extra]
+        return _for_each(one, [*(inputs[name][units] for name in names), *extra], units, random)
+
+    def _carrying(
+        self,
+        operation: Callable[..., Any],
+        inputs: Mapping[str, Tensor],
+        extra: Sequence[Tensor],
+        random: bool,
+        carry: Carry,
+        run: Handovers,
+    ) -> Any:
+        """As `apply` for every unit, but go on from what earlier variables computed, and leave values for others."""
+        assert self.step is not None
+        template = self.step.template
+        given: dict[Node, Tensor] = {}
+
+        def is_missing(node: Node) -> bool:
+            if (value := carry.get(run, node)) is not None:
+                given[node] = value
+            return value is None and bool(node.mask & self.live)
+
+        handed = [node for node in upstream(template.leaves, is_missing) if node in run.nodes][-_MOST_HANDED:]
+        replay = Replay([*template.leaves, *handed], self.live, given)
+        named, known, leaves = len(replay.names), len(replay.names) + len(given), len(template.leaves)
+
+        def one(*row: Tensor) -> Any:
+            values = replay(dict(zip(replay.names, row, strict=False)), zip(given, row[named:known], strict=True))
+            return *values[leaves:], *operation(template.build(values[:leaves]), *row[known:])
+
+        results = _for_each(one, [*(inputs[name] for name in replay.names), *given.values(), *extra], EVERYONE, random)
+        for node, value in zip(handed, results, strict=False):
+            carry.put(run, node, value)
+        return results[len(handed) :]
+
+
+def unit_at(units: Units, position: int) -> int:
+    return position if isinstance(units, slice) else int(units[position])
+
+
+def _for_each(function: Callable[..., Any], columns: Sequence[Tensor], units: Units, random: bool) -> Any:
+    """A function of one unit's tensors, for every unit."""
+    with suppress(*_VMAP_ERRORS):  # Either vmap cannot run this, or some unit has an error that a plain call will show.
+        return vectorised(function, *columns, random=random)
+
+    def plainly(position: int) -> Any:
         try:
-            return vectorised(one, *columns, random=random)
-        except (RuntimeError, IndexError, NotImplementedError, ValueError):
-            pass  # Either vmap cannot run this, or some unit has an error that a plain call will show.
-        try:
-            rows = [one(*row) for row in zip(*columns, strict=True)]
-            return tuple(torch.stack(parts) for parts in zip(*rows, strict=True))
+            return function(*(column[position] for column in columns))
         except (RuntimeError, IndexError) as error:
-            raise CannotBatch from error
+            raise CannotBatch(unit_at(units, position)) from error
+
+    plainly(_first_failure(function, columns, random))
+    rows = map(plainly, range(len(columns[0])))
+    try:
+        return tuple(torch.stack(parts) for parts in zip(*rows, strict=True))
+    except RuntimeError as error:
+        raise CannotBatch from error
+
+
+def _first_failure(function: Callable[..., Any], columns: Sequence[Tensor], random: bool) -> int:
+    """The position of the first unit that vmap fails on, by bisection."""
+    low, high = 0, len(columns[0])
+    while high - low > 1:
+        middle = (low + high) // 2
+        try:
+            vectorised(function, *(column[low:middle] for column in columns), random=random)
+            low = middle
+        except _VMAP_ERRORS:
+            high = middle
+    return low
 
 
 class _Census:
@@ -132,6 +204,7 @@ class Cases:
         self._program = program
         self.recordings: list[Recording] = []
         self._guards: list[Mapping[str, list[int]]] = []
+        self._handovers: dict[Recording, Callable[[], Handovers]] = {}
         self._steps = 0
         #: Whether any run, kept or not, branched on a learned value or made a Python number of it.
         self.learned_left = first is not None and first.tape.learned_left
@@ -160,8 +233,7 @@ class Cases:
         while pending:
             units, outcomes, candidates = pending.pop()
             if not candidates:
-                leader = 0 if isinstance(units, slice) else int(units[0])
-                candidates = self._more(name, parents, context, outcomes, leader)
+                candidates = self._more(name, parents, context, outcomes, unit_at(units, 0))
             case = candidates[0]
             untested = next((key for key in case.tests if key not in outcomes), None)
             if untested is None:
@@ -223,6 +295,7 @@ class Cases:
     def _add(self, recording: Recording) -> None:
         self.recordings.append(recording)
         self._guards.append(_guards_by_name(recording))
+        self._handovers[recording] = cache(partial(Handovers, recording))
         self._steps += len(recording.steps)
 
     def _case(
@@ -242,7 +315,7 @@ class Cases:
             tests.setdefault((node.key, replay.held() if node.mask & ~live else ()), (replay, content(node.value)))
         identity = tuple((key, outcome) for key, (_, outcome) in tests.items())
         if identity not in self._cases[name]:
-            self._cases[name][identity] = Case(step, live, tests)
+            self._cases[name][identity] = Case(step, live, self._handovers.get(recording), tests)
         return self._cases[name][identity]
 
 
@@ -258,12 +331,8 @@ def _guards_by_name(recording: Recording) -> Mapping[str, list[int]]:
 def _group(test: Replay, parents: Mapping[str, Tensor], units: Units, most: int) -> Sequence[tuple[object, Units]]:
     """The units by their outcome of a test."""
     names = test.names
-    try:
-        [outcomes] = vectorised(
-            lambda *row: test(dict(zip(names, row, strict=True))), *(parents[n][units] for n in names)
-        )
-    except (RuntimeError, IndexError) as error:
-        raise CannotBatch from error
+    columns = [parents[name][units] for name in names]
+    [outcomes] = _for_each(lambda *row: test(dict(zip(names, row, strict=True))), columns, units, False)
     flat = outcomes.reshape(len(outcomes), -1)
     if all_true(flat == flat[0]):
         return [(content(outcomes[0]), units)]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import reduce
 from typing import Any
@@ -13,7 +13,8 @@ from torch import Tensor
 
 from causalppl.program import loop, runtime
 from causalppl.program.batch import Batch, Column
-from causalppl.program.cases import CannotBatch, Case, Cases, Context, Units
+from causalppl.program.carry import Carry, Store
+from causalppl.program.cases import CannotBatch, Case, Cases, Context, Units, unit_at
 from causalppl.program.functions import RESULT
 from causalppl.program.mechanism import all_valid, finish, inputs_of, log_likelihood, noise_key, usable_noise, validity
 from causalppl.program.network import Network, Node, World
@@ -76,20 +77,24 @@ class Engine:
         With a schedule's `spent`, values and noise are freed after their last use.
         """
         last_user = {node.noise: node for node in nodes}
+        store = Store()
         with runtime.isolated(), torch.no_grad():
             for position, node in enumerate(nodes):
                 if node in batch.columns:
                     continue
                 try:
-                    self._fill(batch, node)
-                except CannotBatch:
+                    self._fill(batch, node, Carry(store, node.inputs))
+                except CannotBatch as failure:
                     if not self._may_loop:
                         raise
+                    # Let the story raise for a unit at fault. The loop may draw other and fewer units, and miss it.
+                    for unit in failure.args if batch.noise.is_plain else ():
+                        loop.fill(self.network, batch.of_unit(unit), [node], self.families)
                     self._looped.add(node.name if node.natural else node)
                     if (not patient and batch.size > LOOP_UNITS) or (spent and node.natural):
                         raise NeedsLoop from None
-                    rest = [n for n in nodes[position:] if n not in batch.columns] if node.natural else [node]
-                    loop.fill(self.network, batch, rest, self.families)
+                    rest = [n for n in nodes[position:] if n.variable and n not in batch.columns]
+                    loop.fill(self.network, batch, rest if node.natural else [node], self.families)
                 if last_user[node.noise] is node and (spent or not (batch.explicit or node.noise in batch.shared)):
                     batch.release(node.noise)
                 for source in spent[node] if spent else ():
@@ -127,7 +132,7 @@ class Engine:
             self._functions[node] = Cases(node.program)
         return self._functions[node].split(RESULT, inputs, context, most)
 
-    def _fill(self, batch: Batch, node: Node) -> None:
+    def _fill(self, batch: Batch, node: Node, carry: Carry) -> None:
         if node.value is not None:
             batch.columns[node] = Column(node.value.expand(batch.size, *node.value.shape))
             return
@@ -146,9 +151,9 @@ class Engine:
             if not node.natural and (family := family_of(case.step.site.distribution)):
                 self.families.setdefault(node, set()).add(family)
             if node in batch.observed:
-                weights.append((units, _observe(batch, node, case, inputs, units)))
+                weights.append((units, _observe(batch, node, case, inputs, units, carry)))
             else:
-                parts.append((units, _draw(batch, node, case, inputs, units, len(parts))))
+                parts.append((units, _draw(batch, node, case, inputs, units, carry, len(parts))))
         if node in batch.observed:
             batch.columns[node] = Column(batch.observed[node])
             batch.weigh(term := _assemble(weights, batch.size, _CERTAIN - math.inf).value)
@@ -160,29 +165,40 @@ class Engine:
         finish(batch, node)
 
 
-def _draw(batch: Batch, node: Node, case: Case, inputs: dict[str, Tensor], units: Units, number: int) -> Tensor:
+def _draw(
+    batch: Batch, node: Node, case: Case, inputs: dict[str, Tensor], units: Units, carry: Carry, number: int
+) -> Tensor:
     assert case.step is not None
     d = case.step.site.distribution
     coupling, explicit = coupling_of(d), batch.explicit or node.noise in batch.shared
     if batch.compact and node.noise not in batch.shared and coupling.kind == "gumbel" and coupling.shape(d)[-1] > 8:
         explicit = False  # Its quick draw is a function of the noise too.
     noise = batch.noise_for(noise_key(node.noise, coupling, d, explicit), example(d).device)[units]
+
+    def apply(draw: Callable[[Any, Tensor], Tensor], random: bool = False) -> Tensor:
+        value, valid = case.apply(
+            lambda d, z: (draw(d, z), validity(d)), inputs, units, noise, random=random, carry=carry
+        )
+        _check(valid, units)
+        return value
+
     if explicit or not (coupling.has_quick_draw or isinstance(coupling, Native)):
-        value, valid = case.apply(lambda d, z: (coupling.value(d, z), validity(d)), inputs, units, noise)
-    elif isinstance(coupling, Native):
+        return apply(coupling.value)
+    if isinstance(coupling, Native):
         with runtime.seeded(batch.noise.stream((node.noise, number)), noise.device):
             if case.is_constant and all_valid(validity(d)):
                 return d.sample((len(noise),))
-            value, valid = case.apply(lambda d, _: (d.sample(), validity(d)), inputs, units, noise, random=True)
-    else:
-        rng = batch.noise.generator((node.noise, number))
-        value, valid = case.apply(lambda d, z: (coupling.draw(d, z, rng), validity(d)), inputs, units, noise)
-    if not all_valid(valid):
-        raise CannotBatch  # The loop meets the same fault inside the user's code, and reports it from there.
-    return value
+            return apply(lambda d, _: d.sample(), random=True)
+    rng = batch.noise.generator((node.noise, number))
+    return apply(lambda d, z: coupling.draw(d, z, rng))
 
 
-def _observe(batch: Batch, node: Node, case: Case, inputs: dict[str, Tensor], units: Units) -> Tensor:
+def _check(validities: Tensor, units: Units) -> None:
+    if not all_valid(validities):  # The loop meets the same fault inside the user's code, and reports it from there.
+        raise CannotBatch(unit_at(units, int(validities.isnan().nonzero()[0, 0])))
+
+
+def _observe(batch: Batch, node: Node, case: Case, inputs: dict[str, Tensor], units: Units, carry: Carry) -> Tensor:
     """The log likelihood of what was seen. If another world shares the node's noise, that is settled too."""
     assert case.step is not None
     d = case.step.site.distribution
@@ -195,9 +211,8 @@ def _observe(batch: Batch, node: Node, case: Case, inputs: dict[str, Tensor], un
         return validity(d), *weight, *([coupling.noise(d, x, x if z is None else z)] if settles else [])
 
     extra = seen, *[fresh] * bool(settles and not coupling.one_to_one)
-    valid, *results = case.apply(observe, inputs, units, *extra)
-    if not all_valid(valid):
-        raise CannotBatch
+    valid, *results = case.apply(observe, inputs, units, *extra, carry=carry)
+    _check(valid, units)
     if weighs and coupling.finite and seen.dim() == 1 and results[0].exp().mean() < FINE and case.rounds_chances:
         with suppress(CannotBatch):  # So small a chance may be what rounding has left of one less another.
             valid, *refined = case.apply(observe, inputs, units, *extra, replay=case.precisely())

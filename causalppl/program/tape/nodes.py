@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -147,11 +147,14 @@ def upstream(
 
 
 class Replay:
-    """Computes some nodes from new values of the inputs in `live`. All else stays as it was recorded."""
+    """Computes some nodes from new values of the inputs in `live`. All else stays as it was recorded.
 
-    def __init__(self, outputs: Sequence[Node], live: int) -> None:
+    The nodes in `given` are not computed: a call gets their values too.
+    """
+
+    def __init__(self, outputs: Sequence[Node], live: int, given: Container[Node] = ()) -> None:
         self._outputs = outputs
-        self._steps = list(upstream(outputs, lambda node: bool(node.mask & live)))
+        self._steps = list(upstream(outputs, lambda node: bool(node.mask & live) and node not in given))
         self.names = [node.name for node in self._steps if node.name is not None]
         self.size = sum(node.value.numel() for node in self._steps)
         self._last_use = {source: step for step in self._steps for source in step.inputs}
@@ -163,8 +166,8 @@ class Replay:
         inputs = upstream(self._outputs, lambda node: node.varies)
         return tuple(content(node.value) for node in inputs if node.name and node.name not in self.names)
 
-    def __call__(self, inputs: Mapping[str, Tensor]) -> list[Tensor]:
-        values: dict[Node, Tensor] = {}
+    def __call__(self, inputs: Mapping[str, Tensor], given: Iterable[tuple[Node, Tensor]] = ()) -> list[Tensor]:
+        values = dict(given)
 
         def value(node: Node) -> Tensor:
             return values.get(node, node.value)

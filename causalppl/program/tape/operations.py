@@ -60,6 +60,13 @@ _AUGMENTED = _names("""
     __setitem__ __set__ __iadd__ __isub__ __imul__ __idiv__ __itruediv__ __ifloordiv__ __imod__ __ipow__
     __iand__ __ior__ __ixor__ __ilshift__ __irshift__
 """)
+# vmap runs these unit by unit, but not their twins that return a new tensor.
+_SLOW_IN_PLACE = _names("""
+    clamp_ clip_ addcmul_ addcdiv_ addmm_ addmv_ addr_ lerp_ cumsum_ cumprod_ pow_ square_ div_ divide_ floor_divide_
+    fmod_ remainder_ negative_ hypot_ xlogy_ eq_ ne_ lt_ le_ gt_ ge_ masked_fill_ scatter_ index_copy_ tril_ triu_
+""")
+_TWINS = {name: name[:-1] for name in _SLOW_IN_PLACE}
+_TWINS |= {"__ipow__": "pow", "__imod__": "remainder", "__ifloordiv__": "floor_divide"}
 
 
 def name_of(func: Any) -> str:
@@ -76,6 +83,8 @@ def writes(name: str, kwargs: dict[str, Any]) -> bool:
 @cache
 def on_copy(func: Callable[..., Any]) -> Callable[..., Tensor]:
     """An in-place function as one that returns the changed tensor."""
+    if twin := _TWINS.get(name_of(func)):
+        return lambda target, *args, **kwargs: getattr(target, twin)(*args, **kwargs).to(target.dtype)
 
     def changed(target: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         copy = target.clone()
