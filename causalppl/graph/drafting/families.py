@@ -85,7 +85,7 @@ def uneven(name, *terms, mean, sd, parts, spread=()):
     shares, centres, spreads = torch.tensor(parts, dtype=noise.dtype).T
     # The terms may tilt the noise. That keeps the weights near those of least squares, even if its shape is wrong.
     tilt = (linear(f"tilt of {name}", terms) / 20).tanh()
-    logits, centres = shares.log() + tilt * centres + (tilt * spreads) ** 2 / 2, centres + tilt * spreads**2
+    logits, centres = shares.log() + tilt * centres, centres + tilt * spreads**2
     means = linear(name, terms) + noise * (centres - (logits.softmax(0) * centres).sum())
     return (pyro.sample(name, Blend(logits, mean + sd * means, sd * noise * spreads)) - mean) / sd
 ''',

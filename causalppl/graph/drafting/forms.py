@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from causalppl.graph.drafting.scores import linear_scores, poisson_rate, poisson_scores, predictable
-from causalppl.graph.drafting.shapes import NORMAL, histogram, mixture, tilted
+from causalppl.graph.drafting.shapes import NORMAL, aligned, histogram, mixture, tilted
 from causalppl.graph.drafting.source import list_of_lines
 from causalppl.graph.drafting.terms import Regression, Term, is_uneven, regressed
 
@@ -138,12 +138,15 @@ class Number:
         spreads = plain.spreads(sizes.design) if sizes.extra else None
         options = [] if spreads is None else [f"spread=[{', '.join(sizes.extra)}]"]
         rounding = np.median(np.diff(np.unique(self._scores))) / noise.std()
-        scores = noise / (noise.std() if spreads is None else spreads)
-        parts = mixture(scores, rounding) if len(scores) >= _LEAST_ROWS and not integrated else NORMAL
-        below = parts.below(_standard(plain, self._cuts, spreads))
-        if parts is NORMAL:
-            return Form("varying" if options else "number", plain.extra, options, below)
-        return Form("uneven", plain.extra, [*options, list_of_lines("parts", parts.spelled())], below)
+        unit = np.full(len(noise), noise.std()) if spreads is None else spreads
+        parts = mixture(scores := noise / unit, rounding)
+        if integrated or len(noise) < _LEAST_ROWS or parts is NORMAL:
+            family, parts = "varying" if options else "number", NORMAL
+        else:
+            family, parts = "uneven", mixture(scores := aligned(parts, plain.design / unit, scores), rounding)
+            options.append(list_of_lines("parts", parts.spelled()))
+        cuts = scores[:, None] + (self._cuts - self._scores[:, None]) / unit[:, None]
+        return Form(family, plain.extra, options, parts.below(cuts))
 
     def _binned(self, plain: Regression) -> Iterator[Form]:
         """Histograms whose shares follow the causes, from the best BIC on, unless they give the wrong means."""
@@ -159,8 +162,7 @@ class Number:
                 yield Form("binned", extra, options, chances.cumsum(1)[:, :-1])
 
 
-def _standard(regression: Regression, cuts: np.ndarray, spreads: np.ndarray | None = None) -> np.ndarray:
+def _standard(regression: Regression, cuts: np.ndarray) -> np.ndarray:
     """For each row, the noise that would give each cut, in units of the noise's spread."""
     noise = regression.unexplained(regression.effect)
-    unit = max(noise.std(), 1e-9) if spreads is None else spreads[:, None]
-    return np.asarray((cuts - (regression.effect - noise)[:, None]) / unit)
+    return np.asarray((cuts - (regression.effect - noise)[:, None]) / max(noise.std(), 1e-9))

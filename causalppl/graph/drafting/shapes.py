@@ -23,6 +23,12 @@ class Parts(NamedTuple):
 
         return np.asarray(sum(share * ndtr((scores - centre) / sd) for share, centre, sd in zip(*self, strict=True)))
 
+    def logs(self, scores: np.ndarray) -> np.ndarray:
+        """Each part's log density at each score, weighted by its share, up to a constant."""
+        return np.asarray(
+            np.log(self.shares / self.spreads) - ((scores[:, None] - self.centres) / self.spreads) ** 2 / 2
+        )
+
     def spelled(self) -> list[str]:
         return [
             f"({share:.4g}, {round(centre, 2 - int(np.log10(sd))) + 0.0}, {sd:.2g})"
@@ -72,7 +78,7 @@ def _improved(parts: Parts, values: np.ndarray, weights: np.ndarray, least: floa
     """By expectation and maximisation. Also gives the mean log density, up to a constant."""
     density = -np.inf
     for _ in range(300):
-        logs = np.log(parts.shares / parts.spreads) - ((values[:, None] - parts.centres) / parts.spreads) ** 2 / 2
+        logs = parts.logs(values)
         totals = np.logaddexp.reduce(logs, 1)
         if -density + (density := float(weights @ totals)) < 1e-6 and parts.spreads.min() >= least:
             break
@@ -81,6 +87,20 @@ def _improved(parts: Parts, values: np.ndarray, weights: np.ndarray, least: floa
         spreads = np.sqrt((held * (values[:, None] - centres) ** 2).sum(0) / shares)
         parts = Parts(shares, centres, np.maximum(spreads, np.maximum(least, _LEAST_SHARE_OF_DISTANCE * abs(centres))))
     return parts, density
+
+
+def aligned(parts: Parts, terms: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """The noise that is left once the terms' weights suit the mixture. Those of least squares blur a sharp edge."""
+    from scipy.special import softmax
+
+    for _ in range(20):
+        precisions = softmax(parts.logs(noise), 1) / parts.spreads**2
+        total = precisions.sum(1)
+        noise = (
+            noise
+            - np.linalg.lstsq(terms * total @ terms.T, terms @ (total * noise - precisions @ parts.centres))[0] @ terms
+        )
+    return noise
 
 
 def tilted(bins: Parts, waves: int, terms: np.ndarray, chosen: np.ndarray) -> tuple[np.ndarray, float]:

@@ -77,10 +77,13 @@ class Regression:
         if any(group.any() and not np.ptp(self.effect[group]) for group in groups):
             return sizes
         options = list(map(_squeezed, self.causes))
-        for term in [term for term in options if len(np.unique(term.values)) > 2]:
-            options += [Term((text.format(term),), bend(term.values)) for text, bend in _SPREAD_BENDS.items()]
-        while (best := sizes._best([*options, *self._chosen], sizes._chosen)) is not None:
-            sizes._chosen.append(best)
+        smooth = [term for term in options if len(np.unique(term.values)) > 2]
+        bent = [(Term((text.format(t),), bend(t.values)), t) for t in smooth for text, bend in _SPREAD_BENDS.items()]
+        options += [*(term for term, _ in bent), *self._chosen]
+        while (best := sizes._best(options, sizes._chosen)) is not None:
+            # A bend can win over its own cause by chance, so that comes too.
+            straight = [cause for term, cause in bent if term is best and str(cause) not in sizes.extra]
+            sizes._chosen += [*straight, best]
         return sizes
 
     def spreads(self, terms: np.ndarray) -> np.ndarray | None:
