@@ -45,6 +45,21 @@ def fit_point(term, **options):
     return train(program, None, **{"schedule": Schedule(600, 0.05)} | options)
 
 
+@pytest.mark.parametrize("sound", [True, False])
+def test_a_graph_is_used_only_if_its_replay_does_the_work(sound, monkeypatch):
+    """No card is needed: the capture is replaced by the work itself, or by a graph that caught nothing."""
+    monkeypatch.setattr("causalppl.inference.training.step.captured", lambda work: work if sound else lambda: None)
+    place, results = torch.device("cpu"), []
+    for as_graphs in (True, False):
+        objective = Objective(model, guide, [DATA], [], 0, place, Processes(place))
+        step = Step(objective, Optimizer(objective.parameters, True), Processes(place), traced=True)
+        if as_graphs:
+            step._replay_as_graphs()
+        assert step.route.endswith("CUDA graph") == (sound and as_graphs)
+        results.append(float(step.run(5, 0.05, 0)))
+    assert results[0] == results[1]
+
+
 def test_it_finds_the_conjugate_posterior_and_stops(device):
     result = train(model, guide, DATA, schedule=Schedule(20_000, 0.05), device=device)
     assert result.converged and result.steps < 10_000 and result.route.startswith("traced")

@@ -230,7 +230,7 @@ class _Run:
             if self._processes.count > 1:  # The others are waiting for this step, so there is no going back.
                 raise
             return math.nan, None
-        if not all(bool(tensor.isfinite().all()) for tensor in self._optimizer.state):
+        if not torch.stack([tensor.isfinite().all() for tensor in self._optimizer.state]).all():
             loss = math.nan
         held_out = None
         if self._held_out and math.isfinite(loss):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,6 +11,7 @@ import torch
 from torch import Tensor
 
 from causalppl.inference.training import tracing
+from causalppl.inference.training.capture import captured
 from causalppl.inference.training.objective import Objective
 from causalppl.inference.training.optimizer import Optimizer
 from causalppl.inference.training.processes import Processes
@@ -114,11 +114,25 @@ class Step:
         self._update: Callable[[], None] = update
         # A CUDA graph replays only the card's kernels, so it would freeze any work on the host.
         if self._objective.device.type == "cuda" and self._trace and not self._trace.uses_host:
-            try:  # Two graphs, so that processes can average the gradient in between.
-                with self._objective.world(0), self._undone():
-                    self._differentiate, self._update = _captured(differentiate), _captured(update)
-            except RuntimeError:  # A kernel waits for the host, as Cholesky's check does.
-                return
+            self._replay_as_graphs()
+
+    def _replay_as_graphs(self) -> None:
+        """Two graphs, so that processes can average the gradient in between. If they fail, nothing changes."""
+        inbox = self._optimizer.inbox
+        try:  # With the threads of a step, or compiled code would be built again.
+            with self._objective.world(0), self._undone(), self._threads():
+                differentiate, update = captured(self._differentiate), captured(self._update)
+        except RuntimeError:  # A kernel waits for the host, as Cholesky's check does.
+            return
+
+        def replayed() -> Tensor:
+            inbox.zero_()
+            differentiate()
+            return inbox
+
+        # Work that escaped the capture raises nothing, and is just left out of each replay.
+        if self._agrees(replayed, 1, exactly=False):
+            self._differentiate, self._update = differentiate, update
             self.route += ", as a CUDA graph"
 
     def _agrees(self, gradient: Gradient, seed: int, exactly: bool) -> bool:
@@ -130,7 +144,7 @@ class Step:
                 with torch.inference_mode(route is not self._eager):
                     result = route()
                 results.append(result.double().nan_to_num(0, 0, 0))
-        (*_, expected), (*_, found) = (result[-1:].tolist() for result in results)
+        expected, found = (float(result[-1]) for result in results)
         slope, error = results[0][:-1].norm(), (results[0] - results[1])[:-1].norm()
         loss_tolerance, slope_tolerance = (1e-6, 1e-4) if exactly else (1e-4, 1e-2)
         return abs(found - expected) <= loss_tolerance * abs(expected) and bool(error <= slope_tolerance * slope)
@@ -152,38 +166,3 @@ class Step:
             yield
         finally:
             torch.set_num_threads(threads)
-
-
-def _captured(work: Callable[[], None]) -> Callable[[], None]:
-    """The work as a CUDA graph. Libraries must set themselves up first, and on another stream."""
-    side = torch.cuda.Stream()
-    side.wait_stream(torch.cuda.current_stream())
-    try:
-        with torch.cuda.stream(side), torch.inference_mode():
-            work()
-            work()
-            with _no_waiting():  # A capture that fails can leave torch's generator unusable, so find out first.
-                work()
-    finally:
-        torch.cuda.current_stream().wait_stream(side)
-    graph, collecting = torch.cuda.CUDAGraph(), gc.isenabled()
-    gc.disable()  # Freeing an older graph during the capture would spoil it.
-    try:  # The capture begins outside inference mode, since the generator keeps tensors that it makes then.
-        with torch.cuda.graph(graph, capture_error_mode="thread_local"), torch.inference_mode():
-            work()
-    finally:
-        if collecting:
-            gc.enable()
-    return graph.replay
-
-
-@contextmanager
-def _no_waiting() -> Iterator[None]:
-    """Make a kernel that waits for the card raise a RuntimeError."""
-    mode = torch.cuda.get_sync_debug_mode()
-    with warnings.catch_warnings(action="ignore"):  # Torch calls this mode a prototype.
-        torch.cuda.set_sync_debug_mode("error")
-        try:
-            yield
-        finally:
-            torch.cuda.set_sync_debug_mode(mode)
