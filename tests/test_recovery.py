@@ -272,6 +272,6 @@ def test_two_processes_against_one(tmp_path):
 
 def test_a_source_is_not_folded(device, monkeypatch):
     """Here the linear start leads toward one source's size, which tells the segments apart as well as the source."""
-    monkeypatch.setattr(contrastive, "_CURVES", 0)  # As for more columns than sources. A flow cannot fold.
+    monkeypatch.setattr(contrastive, "_CURVES", {"wide": 0})  # As for more columns than sources. A flow cannot fold.
     x, u, s = nonstationary(2, activation="lrelu")
     assert mcc(TCL(5, steps=1600).fit(x, u, device=device).transform(x), s) > 0.95

@@ -27,8 +27,8 @@ _ROWS_PER_SOURCE = 3000
 _MOST_HELD_OUT = 2048
 #: The weight of the log decoding error in the first steps, and the rows of a batch that are decoded.
 _UNFOLD, _DECODED_ROWS = 0.3, 128
-#: The depth of the flow, and the share of a batch that each of its steps takes.
-_CURVES, _FLOW_SHARE = 14, 3 / 8
+#: The depth of the flow before each kind of encoder, and the share of a batch that each of its steps takes.
+_CURVES, _FLOW_SHARE = {"wide": 20, "narrow": 14}, 3 / 8
 
 
 def check_law(prior: Any) -> str | None:
@@ -71,7 +71,7 @@ class Contrastive(NeuralTemplate):
         layout = super()._layout(x, u)
         if layout["encoder"] and len(x) < _ROWS_PER_SOURCE * self.latent_dim:
             layout["encoder"] = ["narrow", max(16, 3 * self.latent_dim), 6]
-        layout["curves"] = _CURVES if layout["encoder"] and self._is_square(x) else 0
+        layout["curves"] = _CURVES[layout["encoder"][0]] if layout["encoder"] and self._is_square(x) else 0
         layout["law"] = self.prior or LAWS[0]
         return layout | {"segments": u.count, "labels": u.labels, "u_width": None if u.labels else u.given.shape[1]}
 
@@ -108,10 +108,10 @@ class Contrastive(NeuralTemplate):
         score = None if narrow else self._held_out_loss(x[held].to(stages.device), u.given[held].to(stages.device))
         data = x[kept], u.given[kept]
         if layout["curves"]:
-            self._straighten(*data, stages=stages, steps=min(self.steps or steps, 1600))
+            self._straighten(*data, stages=stages, steps=min(self.steps or steps, 2000))
             self._settle(x, u)
-            if narrow:  # On few rows the likelihood says more than the labels, which would soon be learned by heart.
-                steps, rate = steps // 4, rate / 5
+            # Less is left to do. On few rows the labels would also soon be learned by heart.
+            steps, rate = (steps // 4, 0.002) if narrow else (steps * 3 // 4, 0.015)
         elif not narrow:  # The others start invertible, and do not fold.
             self._parts.decoder.start(self._each(encoder, x), x, noise=0.2)
             first = self._whole(min(math.ceil((self.steps or steps) / 2), 800), 0.03)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 import pyro.distributions as dist
 import torch
 from torch import Tensor, nn
@@ -126,6 +127,11 @@ class _Polyline(dist.transforms.Transform):
         return self._through(x, self.inputs, self.outputs)[1].log()
 
 
+def sorted_columns(z: Tensor) -> Tensor:
+    """Numpy sorts several times faster than torch, which also finds the order."""
+    return torch.from_numpy(np.sort(z.numpy(), 0))
+
+
 class Marginals(nn.Module):
     """Each source's distribution, as the map from a standard normal to its quantiles."""
 
@@ -140,7 +146,7 @@ class Marginals(nn.Module):
     def learn(self, z: Tensor) -> None:
         self.scores *= float(-torch.special.ndtri(torch.tensor(min(0.1, 4 / len(z)))))
         places = (torch.special.ndtr(self.scores.double()) * (len(z) - 1)).round().long()
-        self.quantiles.copy_(z.sort(0).values[places].T + 1e-3 * self.scores)  # Ties must still rise.
+        self.quantiles.copy_(sorted_columns(z)[places].T + 1e-3 * self.scores)  # Ties must still rise.
 
     def forward(self) -> list[Any]:
         normal = dist.Normal(self.scores.new_zeros(()), 1.0)

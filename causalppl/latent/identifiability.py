@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from causalppl.errors import CausalError
-from causalppl.latent.leftovers import predictable
+from causalppl.latent.leftovers import pairwise, predictable, thinned
+from causalppl.latent.linear import whitener
 from causalppl.latent.matching import match
 from causalppl.latent.neighbours import misfits
 from causalppl.results import html
@@ -32,7 +33,8 @@ _BEYOND_WARP = 2.5
 _MOST_UNEXPLAINED, _MOST_UNEXPLAINED_ALONE = 0.2, 0.05
 #: The least correlation of a source with its own refit.
 _LEAST_STEADY = 0.95
-_MOST_ROWS = 50_000
+#: A segment with fewer rows is not judged.
+_SHORTEST = 16
 _SCOPE = (
     "A yes means that no test found a condition broken or mixing left over. They cannot see noise that x adds to a "
     "source, or mixing too fine for this many rows."
@@ -135,7 +137,7 @@ def by_sparsity(z: np.ndarray, support: np.ndarray, rivalled: Sequence[int]) -> 
         elif holds and source in rivalled:
             holds, why = False, "another sparse decoder fits as well with a different source in its place"
         verdicts.append((holds, "no other source moves all the columns that it moves" if holds else why))
-    return _report("structural sparsity, Zheng, Ng and Zhang 2022", verdicts, _dependence(z, 0.25))
+    return _report("structural sparsity, Zheng, Ng and Zhang 2022", verdicts, pairwise(z, 0.25))
 
 
 def by_non_gaussianity(z: np.ndarray) -> Identifiability:
@@ -150,7 +152,7 @@ def by_non_gaussianity(z: np.ndarray) -> Identifiability:
         many = f"{_names(gaussian)} all look Gaussian, so any rotation of them fits as well"
         verdicts[source] = (True, "it is the only Gaussian one") if len(gaussian) == 1 else (False, many)
     unsteady = _unsteady(bulk) if len(bulk) < len(z) else [""] * count
-    return _report("linear ICA, Comon 1994", verdicts, _dependence(z, 0.05), unsteady)
+    return _report("linear ICA, Comon 1994", verdicts, pairwise(z, 0.05), unsteady)
 
 
 def _jarque_bera(z: np.ndarray) -> np.ndarray:
@@ -161,8 +163,9 @@ def _jarque_bera(z: np.ndarray) -> np.ndarray:
 
 def _without_far_rows(z: np.ndarray) -> np.ndarray:
     """Drop up to 1% of the rows, if they lie beyond where any of so many normal draws would."""
-    away = np.abs(z - np.median(z, axis=0))
-    distance = (away / np.maximum(np.quantile(away, 0.95, axis=0) / 1.96, 1e-30)).max(1)
+    columns = np.ascontiguousarray(z.T)
+    away = np.abs(columns - np.median(columns, axis=1, keepdims=True))
+    distance = (away / np.maximum(np.quantile(away, 0.95, axis=1, keepdims=True) / 1.96, 1e-30)).max(0)
     return z[distance <= max(math.sqrt(2 * math.log(z.size)), np.quantile(distance, 0.99, method="lower"))]
 
 
@@ -171,11 +174,11 @@ def _unsteady(bulk: np.ndarray) -> list[str]:
     from sklearn.decomposition import FastICA
     from sklearn.exceptions import ConvergenceWarning
 
-    bulk = bulk[:: max(1, len(bulk) // _MOST_ROWS)]
+    bulk = thinned(bulk)
     count, centred = bulk.shape[1], bulk - bulk.mean(0)
-    left, _, right = np.linalg.svd(centred, full_matrices=False)
+    white = centred @ whitener(centred.T @ centred / len(bulk))
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        again = FastICA(whiten=False, w_init=np.eye(count)).fit_transform(left @ right * math.sqrt(len(bulk)))
+        again = FastICA(whiten=False, w_init=np.eye(count)).fit_transform(white)
     sources, _, agreement = match(again, bulk)
     why = "it rests on a few far-out rows, and changes without them"
     return [why * bool(steadiness < _LEAST_STEADY) for steadiness in agreement[sources.argsort()]]
@@ -198,7 +201,7 @@ def any_spread_changes(z: np.ndarray, segment: np.ndarray) -> bool:
 def _groups(z: np.ndarray, segment: np.ndarray) -> list[np.ndarray]:
     """The rows of each segment that is long enough to judge, in their own order."""
     groups = np.split(z[np.argsort(segment, kind="stable")], np.cumsum(np.bincount(segment))[:-1])
-    return [group for group in groups if len(group) >= 16]
+    return [group for group in groups if len(group) >= _SHORTEST]
 
 
 def by_modulation(z: np.ndarray, segment: np.ndarray, law: str, seen_in_x: bool = True) -> Identifiability:
@@ -207,13 +210,10 @@ def by_modulation(z: np.ndarray, segment: np.ndarray, law: str, seen_in_x: bool 
     That is the full rank of the matrix of their differences, source by source. Two halves of the rows give its noise.
     An encoder can learn both halves by heart, so some change must also be `seen_in_x`, under a linear map.
     """
-    sizes = np.bincount(segment)
-    enough = np.flatnonzero(sizes >= 16)
-    theorem, count = "modulation by u, Khemakhem et al. 2020", z.shape[1]
-    if len(enough) <= count:
-        why = f"{count} sources need {count + 1} segments of at least 16 rows to tell, and u has {len(enough)}"
+    theorem, count, groups = "modulation by u, Khemakhem et al. 2020", z.shape[1], _groups(z, segment)
+    if len(groups) <= count:
+        why = f"{count} sources need {count + 1} segments of at least {_SHORTEST} rows to tell, and u has {len(groups)}"
         return _report(theorem, [(False, why)] * count)
-    groups = _groups(z, segment)
     # The halves are consecutive, so that the floor also holds where neighbouring rows are alike.
     halves = np.array([[_natural(half, law) for half in np.array_split(group, 2)] for group in groups])
     precision, centre = halves[:, :, 0], halves[:, :, 1]
@@ -221,20 +221,19 @@ def by_modulation(z: np.ndarray, segment: np.ndarray, law: str, seen_in_x: bool 
     moving &= centre.mean(1).var(0) > _MARGIN * (np.diff(centre, axis=1) ** 2).mean((0, 1)) / 4
     table = np.concatenate([precision, (precision * centre)[..., moving]], -1)
     owners = np.concatenate([np.arange(count), np.flatnonzero(moving)])
-    weights = np.sqrt(sizes[enough]) / (precision.mean(1) / precision.mean((0, 1))).mean(1)
+    weights = np.sqrt([len(group) for group in groups]) / (precision.mean(1) / precision.mean((0, 1))).mean(1)
     verdicts = [_own_modulation(table, owners, source, weights) for source in range(count)]
     standard = [(group - group.mean(0)) / np.maximum(group.std(0), 1e-30) for group in groups]
     if not seen_in_x:
         why = "the spread of x itself does not change with u by more than noise, so the encoder may have made this up"
         return _report(theorem, verdicts, [why] * count)
     within, sound = np.concatenate(standard), np.array([holds for holds, _ in verdicts])
-    some = slice(None, None, max(1, len(within) // _MOST_ROWS))
-    leftovers = predictable(within[some], np.concatenate(groups)[some], sound)
+    leftovers = predictable(thinned(within), thinned(np.concatenate(groups)), sound)
     return _report(
         theorem,
         verdicts,
         _warped(groups, standard, moving),
-        _dependence(within, 0.5),
+        pairwise(within, 0.5),
         leftovers,
         misfits(groups, law, sound),
     )
@@ -298,26 +297,6 @@ def _own_modulation(table: np.ndarray, owners: np.ndarray, source: int, weights:
         False,
         f"its spread changes in step with that of {_names(np.unique(owners[rivals][pulls >= pulls.max() / 2]))}",
     )
-
-
-def _dependence(z: np.ndarray, most: float) -> list[str]:
-    """For each source, a complaint if a smooth function of it correlates with one of another by more than `most`."""
-    from scipy.stats import rankdata
-
-    z = z[:: max(1, len(z) // _MOST_ROWS)]
-    (rows, count), degree = z.shape, 4
-    ranks = (2 * rankdata(z, axis=0) - 1) / rows - 1
-    bases = np.polynomial.legendre.legvander(ranks, degree)[..., 1:].transpose(1, 0, 2)
-    flat = np.concatenate(np.linalg.qr(bases - bases.mean(1, keepdims=True)).Q, 1)
-    blocks = (flat.T @ flat).reshape(count, degree, count, degree).transpose(0, 2, 1, 3)
-    strength = np.linalg.norm(blocks, 2, axis=(2, 3)) * (1 - np.eye(count))
-    limit = max(most, 8 / np.sqrt(rows))
-    return [
-        f"it is not independent of z{row.argmax()} (correlation {row.max():.2f}), so the model does not fit"
-        if row.max() > limit
-        else ""
-        for row in strength
-    ]
 
 
 def _names(sources: Any) -> str:

@@ -20,6 +20,13 @@ def least_squares(inputs: Tensor, outputs: Tensor, ridge: float = 1e-6) -> tuple
     return weight, y.mean(0) - weight @ x.mean(0)
 
 
+def whitener(covariance: np.ndarray) -> np.ndarray:
+    """The symmetric inverse square root, of one matrix or a stack. A direction with no variance stays small."""
+    variances, axes = np.linalg.eigh(covariance)
+    floor = 1e-10 * variances[..., -1:] + 1e-300
+    return (axes / np.sqrt(np.maximum(variances, floor))[..., None, :]) @ axes.swapaxes(-1, -2)
+
+
 def segment_means(values: Tensor, segment: Tensor, count: int) -> Tensor:
     """The mean of each segment's rows, and zero for an empty one."""
     totals = values.new_zeros(count, values.shape[1]).index_add_(0, segment, values)
@@ -44,8 +51,7 @@ def joint_diagonaliser(z: Tensor, segment: Tensor) -> Tensor:
     from scipy.optimize import minimize
 
     size, shares = z.shape[1], (segment.bincount() / len(segment)).double().numpy()
-    variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(z.cpu().double().numpy().T)))
-    white = (axes / np.sqrt(np.maximum(variances, 1e-10 * variances[-1]))) @ axes.T
+    white = whitener(np.atleast_2d(np.cov(z.cpu().double().numpy().T)))
     covariances = white @ segment_moments(z, segment, len(shares))[1].numpy() @ white
 
     def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from causalppl.errors import CausalError
 from causalppl.latent.data import as_numbers
+from causalppl.stats.basis import standardized
 
 
 def read_pair(recovered: Any, true: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -19,18 +20,12 @@ def read_pair(recovered: Any, true: Any) -> tuple[np.ndarray, np.ndarray]:
     return z, s
 
 
-def _standard(values: np.ndarray) -> np.ndarray:
-    """Centred columns of length 1, and zeros for a constant one."""
-    reach = np.ptp(values, axis=0)
-    centred = (values - values.mean(0)) / np.where(reach > 0, reach, np.inf)
-    return centred / np.where(reach > 0, np.linalg.norm(centred, axis=0), 1)
-
-
 def match(z: np.ndarray, s: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The pairs of a true and a recovered column with the highest total absolute correlation, and each one's."""
     from scipy.optimize import linear_sum_assignment
 
-    correlation = np.abs(_standard(s).T @ _standard(z)).clip(max=1)
+    first, second = (standardized(np.ascontiguousarray(part.T)) for part in (s, z))
+    correlation = np.abs(first @ second.T / len(z)).clip(max=1)
     true, recovered = linear_sum_assignment(correlation, maximize=True)
     return true, recovered, correlation[true, recovered]
 

@@ -13,6 +13,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from causalppl.latent.leftovers import centred_ranks
 from causalppl.latent.priors import log_densities
 from causalppl.stats.basis import standardized
 
@@ -65,12 +66,11 @@ class _Rows:
 def _shared(rows: _Rows, source: int, others: np.ndarray) -> str:
     """Given its segment, the others should say nothing of a source's value or size."""
     from scipy.special import ndtri
-    from scipy.stats import rankdata
 
     if not len(others):
         return ""
     within = (rows.z[:, source] - rows.means[rows.segment, source]) / rows.spreads[rows.segment, source]
-    scores = ndtri(rankdata(within) / (len(within) + 1))
+    scores = ndtri((centred_ranks(within) + 1) / 2)
     places = rows.z[:, others]
     shares, errors = rows.covariances(places, standardized(np.array([scores, np.abs(scores), *places.T])).T, _MANY)
     # Among many sources even the nearest rows are far apart. They would show only this much of a cubic dependence.

@@ -30,9 +30,8 @@ def sparse_rotations(jacobians: Tensor, most: int) -> list[Tensor]:
     kept = lengths.argsort(descending=True)[:_MOST_COLUMNS]
     moments = moments[kept] / lengths[kept, None, None].clamp_min(len(jacobians) * _FLAT**2)
     found: list[Tensor] = []
-    for rotation in torch.stack([_descend(moments, cost) for cost in (_entries, _entries_and_overlaps)], 1).flatten(
-        0, 1
-    ):
+    ends = torch.stack([_descend(moments, cost) for cost in (_entries, _entries_and_overlaps)], 1)
+    for rotation in ends.flatten(0, 1):
         if len(found) < most and all((other.T @ rotation).abs().amax(0).min() < _ALIKE for other in found):
             found.append(rotation)
     return found

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from causalppl.latent.auxiliary import Auxiliary
-from causalppl.latent.empirical import Boxes, Labels, boxes
+from causalppl.latent.empirical import Boxes, Labels, boxes, sorted_columns
 from causalppl.latent.priors import source_distribution
 from causalppl.model import SCM, scm
 
@@ -40,7 +40,7 @@ class Summary(nn.Module):
             self.register_buffer(name, torch.zeros(shape, dtype=torch.float64))
 
     def learn(self, z: Tensor, residuals: Tensor, spread: Tensor, u: Auxiliary | None) -> None:
-        self.quantiles = z.sort(0).values[[len(z) // 100, len(z) // 2, -1 - len(z) // 100]]
+        self.quantiles = sorted_columns(z)[[len(z) // 100, len(z) // 2, -1 - len(z) // 100]]
         unit = torch.where(spread > 0, spread, spread[spread > 0].min()).view(self.noise.shape)
         self.noise = unit * (residuals / unit).square().mean(0).sqrt().clamp_min(_LEAST_NOISE)
         if u is not None:
