@@ -177,9 +177,11 @@ class Tracer:
         if repeated and index == last:
             return
         self._heap.spend(4)
-        # Otherwise the instruction raised. Newer Pythons skip the clean-up after a loop.
-        if last is not None and (index in code.next[last] or code.instructions[last].opname == "FOR_ITER"):
+        if last is not None and index in code.next[last]:  # Otherwise the instruction raised,
             self._finish(frame, last, index)
+        elif last is not None and code.instructions[last].opname == "FOR_ITER":  # or Python skipped a loop's clean-up.
+            self._finish(frame, last, end := code.next[last][0])
+            self._close(frame, end)
         frame.index, frame.events = index, None
         if len(frame.stack) != code.depth[index]:
             frame.resize(code.depth[index])
