@@ -111,3 +111,8 @@ def test_vmap_without_its_parsing():
     x, y = torch.rand(2, 5, 3)
     torch.testing.assert_close(private.flat_vmap(function, (x, y), "error"), torch.vmap(function)(x, y))
     assert len(private.flat_vmap(lambda _: torch.rand(()), [x], "different").unique()) == 5
+
+
+def test_the_base_of_a_view():
+    table = torch.zeros(2, 2)
+    assert private.base_of(table[0]) is table and private.base_of(table + 1) is None

@@ -98,3 +98,8 @@ def forget_caches(state: dict[str, Any]) -> None:
 def mask_of(distribution: Any) -> Any:
     """What was given to `.mask(...)` to make this distribution, or None."""
     return getattr(distribution, "_mask", None)
+
+
+def base_of(tensor: Any) -> Any:
+    """The tensor that this one is a view of, or None."""
+    return tensor._base

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from causalppl.program import private
 from causalppl.program.extraction.tracing.taints import Lost, escaped, gate
 
 UNKNOWN: Any = object()
@@ -162,7 +163,7 @@ class Heap:
 
     def _meet(self, held: Held, obj: Any) -> Held:
         if isinstance(obj, ARRAYS) and held.grid is None and not held.is_view:
-            base = obj.base if isinstance(obj, np.ndarray) else obj._base
+            base = obj.base if isinstance(obj, np.ndarray) else private.base_of(obj)
             held.is_view = base is not None and obj.ndim > 0
             held.links = self.know(CLEAN, base).helds if held.is_view else ()
         elif isinstance(obj, dict | set) and held.keys is None:
