@@ -52,6 +52,9 @@ class PreciseReplay:
         self._untyped = {step for step in self._steps if step.op and _takes_default_type(step)}
         self.names = [node.name for node in self._steps if node.name is not None]
 
+    def call(self, op: Callable[..., Any], args: Any, kwargs: Any) -> Tensor:
+        return op(*args, **kwargs)
+
     def __call__(self, inputs: Mapping[str, Tensor]) -> list[Tensor]:
         values: dict[Node, Tensor] = {}
 
@@ -69,6 +72,6 @@ class PreciseReplay:
                 args, kwargs = substitute((step.args, step.kwargs), (Node, torch.dtype), value)
                 if step in self._untyped:
                     args = substitute(args, float, partial(torch.tensor, dtype=torch.float64, device=step.value.device))
-                result = _INSTEAD.get(step.op, step.op)(*args, **kwargs)
+                result = self.call(_INSTEAD.get(step.op, step.op), args, kwargs)
             values[step] = result.to(value(step.value.dtype))
         return list(map(value, self._outputs))
