@@ -14,7 +14,7 @@ import pandas as pd
 import pyro
 import pytest
 import torch
-from helpers import coin, edges, normal
+from helpers import assert_batched_equals_loop, coin, edges, normal
 from random_python import Program
 
 from causalppl import CausalError, scm
@@ -582,6 +582,19 @@ def test_a_variable_that_no_probe_can_find_is_refused():
         _ = scm(one_of_many).graph
     with pytest.raises(CausalError, match="drew 'z' in a branch"):
         scm(one_count).do(n=17).mean("y")
+
+
+def test_a_method_that_the_story_never_calls_hides_nothing():
+    class Net(torch.nn.Module):
+        def forward(self, x):
+            return 2 * x
+
+        def slope(self, x):
+            self(x).backward()
+            return x.grad
+
+    net = Net()
+    assert not assert_batched_equals_loop(scm(lambda: normal("y", net(normal("x")))))
 
 
 def test_a_debuggers_hook_is_put_back():

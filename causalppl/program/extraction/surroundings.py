@@ -26,7 +26,9 @@ _LIBRARIES = (
     *(Path(module.__file__ or "").parent for module in (torch, pyro, np)),
     *(_PACKAGE / part for part in ("program", "inference", "model.py")),
 )
-_HIDING = (("torch", "vmap"), ("torch", "func"), ("torch", "jit"), ("backward", "grad"))  # names that occur together
+# Names that occur together in a function that runs tensors where the tape cannot see them.
+_HIDING = [{"torch", "vmap"}, {"torch", "jit"}, {"backward", "grad"}]
+_HIDING += [{"func", name} for name in ("grad", "grad_and_value", "hessian", "jacfwd", "jacrev", "jvp", "vjp")]
 _TOO_LONG_TO_FOLLOW = ("matplotlib", "networkx", "opt_einsum", "pandas", "scipy", "sklearn", "statsmodels", "tqdm")
 
 
@@ -59,6 +61,8 @@ class Surroundings:
         self.generators: list[Any] = []
         #: Whether it has compiled code or a transform of functions, inside which the tape sees nothing.
         self.hides_tensors = False
+        self._hiding: set[str] = set()  # A class's other methods, such as one that trains it, do not count.
+        self._called = {"__call__", "forward"}
         self._marks: list[object] = []
         self._home: str | None = None  # the package of the story itself, which may be an installed one
         pending: list[Any] = [dict(pyro.get_param_store().named_parameters()), program]
@@ -75,6 +79,7 @@ class Surroundings:
                 seen[id(item)] = item
                 self._marks.append(type(item))
                 pending.extend(self._parts(item))
+        self.hides_tensors |= not self._hiding.isdisjoint(self._called)
         self.fingerprint = hash(tuple(self._marks))
 
     def _parts(self, item: Any) -> list[Any]:
@@ -96,6 +101,7 @@ class Surroundings:
         if isinstance(item, partial):
             return [item.func, item.args, item.keywords]
         if isinstance(item, types.MethodType | types.BuiltinMethodType):
+            self._called.add(getattr(item, "__name__", ""))
             return [getattr(item, "__func__", None), item.__self__]
         if isinstance(item, types.FunctionType):
             return self._read_by(item)
@@ -130,7 +136,9 @@ class Surroundings:
         if is_users(function.__code__.co_filename) and self._is_own(function.__module__):
             self._marks.append(id(function.__code__))
             names, numbers, texts = _mentions(function.__code__)
-            self.hides_tensors |= any(all(name in names for name in some) for some in _HIDING)
+            self._called.update(names)
+            if any(some.issubset(names) for some in _HIDING):
+                self._hiding.add(function.__name__ if _is_method(function) else "__call__")
             self.numbers.update(dict.fromkeys(numbers))
             self.texts.update(dict.fromkeys(texts))
             found = [function.__globals__[name] for name in names if name in function.__globals__]
@@ -139,6 +147,11 @@ class Surroundings:
                     found += [v for name, v in vars(module).items() if name in names or isinstance(v, int | float)]
             parts += found
         return parts
+
+
+def _is_method(function: types.FunctionType) -> bool:
+    owner = function.__qualname__.rpartition(".")[0]
+    return bool(owner) and not owner.endswith("<locals>")
 
 
 @cache
