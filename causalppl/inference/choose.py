@@ -59,7 +59,7 @@ class Answer(NamedTuple):
 def plans(situation: Situation, ask: Ask, options: Options, apart: bool = False) -> list[Plan]:
     """One plan for each pattern of empty cells."""
     structure, recording = situation.story.current()
-    clamp, recorded = options.method != "rejection", Cases(situation.story.program, recording)
+    clamp, recorded = options.method != "rejection", situation.recorded or Cases(situation.story.program, recording)
     return [Plan(situation, structure, rows, ask, clamp, recorded, apart) for rows in situation.patterns()]
 
 

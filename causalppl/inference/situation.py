@@ -15,6 +15,7 @@ from causalppl.errors import CausalError, listing
 from causalppl.graph import CausalGraph
 from causalppl.inference.evidence import PerRow, evidence_for
 from causalppl.program import handlers, values
+from causalppl.program.cases import Cases
 from causalppl.program.functions import parameters_of
 from causalppl.program.network import Network, causes, rule_for
 from causalppl.program.story import Story
@@ -36,6 +37,8 @@ class Situation:
     layers: tuple[Layer, ...] = (Layer(),)
     #: False where ordinary draws are known to show all that matters.
     scouted: bool = True
+    #: The story's runs, where they are already known, as for one posterior draw of one query.
+    recorded: Cases | None = None
 
     @property
     def changes(self) -> dict[str, Any]:

@@ -200,19 +200,19 @@ class _Census:
 class Cases:
     """The recorded runs of one program, shared by all its variables."""
 
-    def __init__(self, program: Callable[[], object], first: Recording | None = None) -> None:
+    def __init__(self, program: Callable[[], object], *known: Recording | None) -> None:
         self._program = program
         self.recordings: list[Recording] = []
         self._guards: list[Mapping[str, list[int]]] = []
         self._handovers: dict[Recording, Callable[[], Handovers]] = {}
         self._steps = 0
         #: Whether any run, kept or not, branched on a learned value or made a Python number of it.
-        self.learned_left = first is not None and first.tape.learned_left
+        self.learned_left = any(run.tape.learned_left for run in known if run)
         self._cases: defaultdict[str, dict[object, Case]] = defaultdict(dict)
         self._read: defaultdict[str, int] = defaultdict(int)
         self._generator = torch.Generator().manual_seed(0)
-        if first is not None:
-            self._add(first)
+        for run in filter(None, known):
+            self._add(run)
 
     @property
     def never_branches(self) -> bool:
