@@ -83,8 +83,8 @@ def _shared(rows: _Rows, source: int, others: np.ndarray) -> str:
 def _spread_residuals(rows: _Rows, law: str, sources: np.ndarray) -> np.ndarray:
     """The fit predicts from a row the log spreads of its segment. Its errors, in units of the predictions' spread."""
     log_spreads = np.log(rows.spreads)
-    given = (torch.from_numpy(part) for part in (rows.z, rows.means, log_spreads))
-    logits = log_densities(*given, float(law == "laplace")) + torch.from_numpy(np.log(rows.sizes))[:, None]
+    z, loc, log_deviation, log_sizes = map(torch.from_numpy, (rows.z, rows.means, log_spreads, np.log(rows.sizes)))
+    logits = log_densities(z, loc, log_deviation, float(law == "laplace")) + log_sizes[:, None]
     predicted = logits.softmax(0).numpy().T @ log_spreads[:, sources]
     residuals = log_spreads[rows.segment][:, sources] - predicted
     for residual, column in zip(residuals.T, rows.z.T[sources], strict=True):
