@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from causalppl.inference.fitting import roles
-from causalppl.inference.fitting.density import UNBATCHABLE, Block, Density
+from causalppl.inference.fitting.density import UNBATCHABLE, Block, Cells, Density
 from causalppl.program.plated import ROW
 
 #: It must leave at most this share of the rows.
@@ -22,12 +22,10 @@ _WORTHWHILE = 0.4
 
 
 def condense(density: Density) -> None:
-    """Give the density fewer rows to integrate, if they agree with all rows near the story's start."""
-    if not density.is_noisy:
-        return
+    """Give the density fewer rows, if they agree with all rows near the story's start."""
     start = density.coordinates.start
     with suppress(*UNBATCHABLE):  # The story need not run on cells that no row has.
-        density.blocks = _condensed(density) or density.whole
+        density.blocks = (_integrated if density.is_noisy else _exact)(density) or density.whole
         if holds(density, [start + 0.3 * np.sin(1 + np.arange(len(start)))]):
             return
     density.blocks = density.whole
@@ -44,26 +42,37 @@ def holds(density: Density, points: Iterable[np.ndarray]) -> bool:
     return True
 
 
-def _condensed(density: Density) -> list[Block] | None:
+def _exact(density: Density) -> list[Block] | None:
+    found = _few(density, density.problem.seen, density.problem.intervened)
+    return None if found is None else density.split(found[0], found[1], False, found[2])
+
+
+def _integrated(density: Density) -> list[Block] | None:
     """Variables that are seen along with their causes keep their rows. Each part takes the other's variables as set."""
-    rows = torch.cat([block.rows for block in density.whole if block.integral])
+    rows = torch.cat([block.rows.repeat_interleave(block.weights.long()) for block in density.whole if block.integral])
     seen, intervened = density.cells(rows)
     variables, always = density.structure.variables, torch.ones(len(rows), dtype=torch.bool)
     full = {name for name, cells in seen.items() if not cells.isnan().any()}
     plain = {name for name in full if variables[name].families and full >= set(variables[name].parents)}
-    flags = intervened | dict.fromkeys(plain, always)
-    used = [name for name in roles.assign(density.structure, seen, flags).order if name in seen]
-    smooth = [n for n in used if n != ROW and not variables[n].ever_discrete]
-    if not smooth or (found := _stand_ins(seen, smooth, [seen[n] for n in used if n not in smooth], flags)) is None:
+    if (found := _few(density, seen, intervened | dict.fromkeys(plain, always))) is None:
         return None
-    like, cells, weights = found
-    few = {n: c[like] for n, c in seen.items()} | cells, {n: c[like] for n, c in flags.items()}
+    like, weights, few = found
     rest = seen, intervened | dict.fromkeys(seen.keys() - plain, always)
     return [
         *(block for block in density.whole if not block.integral),
         *(density.split(rows, always.double(), False, rest) if plain else ()),
         *density.split(rows[like], weights, True, few),
     ]
+
+
+def _few(density: Density, seen: dict[str, Tensor], flags: dict[str, Tensor]) -> tuple[Tensor, Tensor, Cells] | None:
+    """For each new row, an old one that it is like, its weight, and its cells."""
+    used = [name for name in roles.assign(density.structure, seen, flags).order if name in seen]
+    smooth = [n for n in used if n != ROW and not density.structure.variables[n].ever_discrete]
+    if not smooth or (found := _stand_ins(seen, smooth, [seen[n] for n in used if n not in smooth], flags)) is None:
+        return None
+    like, cells, weights = found
+    return like, weights, ({n: c[like] for n, c in seen.items()} | cells, {n: c[like] for n, c in flags.items()})
 
 
 def _stand_ins(

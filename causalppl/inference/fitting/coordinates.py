@@ -54,7 +54,7 @@ class Coordinates:
         values = {name: self._onto[name](part) for name, part in free.items()}
         for name, spread in self.standard.items():
             if values[name].numel():
-                location, scale = spread(self._lookup(values))
+                location, scale = spread(self.lookup(values))
                 values[name] = location + scale * values[name]
         return values
 
@@ -66,20 +66,20 @@ class Coordinates:
         return torch.cat([onto.inv(values[name]).reshape(-1) for name, onto in self._onto.items()]).numpy()
 
     def learned(self, free: Mapping[str, Tensor]) -> Learned:
-        return self._lookup(self.values(free))
+        return self.lookup(self.values(free))
 
     def learned_at(self, vector: Tensor) -> Learned:
         return self.learned(self.split(vector))
 
-    def _lookup(self, values: Mapping[str, Tensor]) -> Learned:
-        def lookup(origin: Tensor) -> Tensor:
+    def lookup(self, values: Mapping[str, Tensor]) -> Learned:
+        def learned(origin: Tensor) -> Tensor:
             if id(origin) not in self._names:
                 raise CausalError(
                     "The story uses a trainable tensor that is no pyro.param or module weight. Make it one."
                 )
             return values[self._names[id(origin)]]
 
-        return lookup
+        return learned
 
     def stretch(self, free: Mapping[str, Tensor], learned: Learned) -> Tensor:
         """A `pyro.param` is uniform over a bounded support, and otherwise flat in these coordinates."""

@@ -18,8 +18,10 @@ from causalppl.errors import CausalError, listing
 from causalppl.inference.fitting import roles
 from causalppl.inference.fitting.coordinates import Coordinates, Spreads
 from causalppl.inference.fitting.integral import Integral, Measured
-from causalppl.inference.fitting.likelihood import HOPELESS, Learned, Likelihood
+from causalppl.inference.fitting.likelihood import Learned, Likelihood
+from causalppl.inference.fitting.limits import LimitReplay
 from causalppl.inference.fitting.problem import Problem
+from causalppl.inference.fitting.scores import HOPELESS
 from causalppl.inference.training import tracing
 from causalppl.program.cases import Cases
 from causalppl.program.plated import ROW
@@ -32,7 +34,7 @@ from causalppl.program.unknowns import PRIOR, SPREAD, Supplied
 
 #: Rows times points are taken this many at a time, and are traced only if there are no more.
 _CHUNK = 2**17
-_MOST_POINTS = 2**24
+_FEW_POINTS, _MOST_POINTS = 2**12, 2**24
 #: The numbers in the largest tensor when many vectors are evaluated at once.
 _BATCH_CELLS = 2**20
 _SILENT_SECONDS = 30
@@ -68,6 +70,16 @@ def _with_gradient(total: Tensor, vector: Tensor, *more: Tensor) -> Tensor:
 
 def _replayed(step: Step, learned: Learned) -> Tensor:
     return core(step.template.build(PreciseReplay(step.template.leaves, 0, learned)({}))).v
+
+
+def _copies(rows: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
+    """Rows to integrate, and their weights. A common row has several copies, so that their errors cancel."""
+    total = int(counts.sum())
+    copies = -(-counts // min(max(total // 256, 1), 256)) if 8 * len(rows) < total else counts
+    each = torch.arange(len(rows)).repeat_interleave(copies)
+    turn = torch.arange(len(each)) - (copies.cumsum(0) - copies)[each]
+    order = rows[each].argsort(stable=True)
+    return rows[each][order], ((counts[each] + turn) // copies[each])[order]
 
 
 class Block:
@@ -124,10 +136,21 @@ class Density:
         self.vector = torch.tensor(self.coordinates.start, requires_grad=True)
         self._prior = _Repeated(self._evaluate_prior, [self.vector])
         self.prior_weight = 1.0
+        self.replay = PreciseReplay
         self.use_points(0)
         self.progress = tqdm(
             desc=f"Fitting {problem.story.name}", unit=" trials", delay=_SILENT_SECONDS, mininterval=5, leave=False
         )
+
+    def mind_infinities(self) -> None:
+        """Change to the slower replay that has a gradient past an infinity, if only the gradient is no number."""
+        start = self.coordinates.start
+        for at in (start, start + 0.1 * np.sin(1 + np.arange(len(start)))):
+            if math.isfinite(self(at)[0]):
+                return
+        if self.row_logs(at).isfinite().all():
+            self.replay = LimitReplay
+            self.use_points(self.points)
 
     def use_points(self, points: int) -> None:
         """Sort the distinct rows into those that need integrals and those that do not."""
@@ -141,8 +164,11 @@ class Density:
         for _, unseen in found.free.values():
             needs |= unseen
         width = sum(self.structure.variables[name].example.numel() for name in found.free)
-        self.points = max(points, 16, 4 * width)
-        if int(needs.sum()) * self.points * width > _MOST_POINTS:
+        exact = ~needs[first]
+        rest, weights = _copies(first[~exact], counts[~exact])
+        least = 16 * 4 ** sum(bool((weights > size).any()) for size in (4, 64))
+        self.points = max(points, least, 4 * width)
+        if len(rest) * self.points * width > _MOST_POINTS:
             raise CausalError(
                 f"{int(needs.sum()):,} rows with {width} unseen continuous numbers ({listing(found.free)}) need more "
                 f"than {_MOST_POINTS:,} points to integrate over. Fit fewer rows."
@@ -151,13 +177,16 @@ class Density:
         self.has_latents = any(name not in seen for name in (*found.free, *found.states))
         #: Whether a discrete latent's states could change places, of which one labelling is as good as all.
         self.has_labels = any(name not in seen for name in found.states)
-        # Equal rows that need integrals are kept apart, so that their errors cancel.
-        exact, rest = ~needs[first], needs.nonzero()[:, 0]
         #: The blocks of all rows, and those that are evaluated, which may be fewer that stand for them.
         self.whole = self.blocks = [
             *self.split(first[exact], counts[exact].double(), False),
-            *self.split(rest, torch.ones(len(rest)).double(), True),
+            *self.split(rest, weights.double(), True),
         ]
+
+    @property
+    def is_small(self) -> bool:
+        """Whether its integrals have so few points that a thousand evaluations take only seconds."""
+        return sum(block.integral.standard.numel() for block in self.blocks if block.integral) <= _FEW_POINTS
 
     def cells(self, rows: Tensor) -> Cells:
         seen, intervened = self.problem.seen, self.problem.intervened
@@ -169,7 +198,7 @@ class Density:
         blocks = []
         for part in (slice(start, start + size) for start in range(0, len(rows), size)):
             seen, intervened = ({name: column[part] for name, column in table.items()} for table in tables)
-            likelihood = Likelihood(self.structure, self.cases, seen, intervened)
+            likelihood = Likelihood(self.structure, self.cases, seen, intervened, self.replay)
             blocks.append(Block(likelihood, rows[part], weights[part].clone(), self, len(rows) <= size))
         return blocks
 
@@ -183,12 +212,16 @@ class Density:
         """The unknowns whose prior has an unknown scale, each with what computes its location and scale."""
         found: Spreads = {}
         for name in self.coordinates.unknowns:
-            step = self._step(SPREAD + name)
-            if step is not None and step.mask < FIRST_INPUT:
-                scale = _replayed(step, self.coordinates.learned_at(self.vector))[1]
-                if _with_gradient(scale.sum(), self.vector)[:-1].any():
-                    found[name] = partial(_replayed, step)
+            if (step := self._step(SPREAD + name)) is not None and step.mask < FIRST_INPUT:
+                spread: Spreads = {name: partial(_replayed, step)}
+                found |= spread if self.scales_of(spread).any() else {}
         return found
+
+    def scales_of(self, spreads: Spreads) -> np.ndarray:
+        """The coordinates that the scales of these priors depend on."""
+        learned = self.coordinates.learned_at(self.vector)
+        total = sum((spread(learned)[1].sum() for spread in spreads.values()), torch.zeros(()))
+        return _with_gradient(total, self.vector)[:-1].numpy() != 0
 
     def has_hierarchy(self) -> bool:
         """Whether some unknown is the scale of others, so that the posterior may be a funnel."""
@@ -290,12 +323,20 @@ class Density:
                 return together
         return singly
 
+    def log_likelihood(self, values: Mapping[str, Tensor]) -> float:
+        """At values that need not lie in their priors' supports, for a story with no integrals."""
+        learned = self.coordinates.lookup(values)
+        with torch.no_grad(), suppress(*UNBATCHABLE):
+            return sum(float(block.likelihood(learned, None, True)[:, 0] @ block.weights) for block in self.blocks)
+        return -math.inf
+
     def row_logs(self, at: np.ndarray, strict: bool = False) -> Tensor:
         self.on(self.whole)(at)
         return torch.cat([block.logs(strict) for block in self.whole])
 
     def check_rows(self, at: np.ndarray) -> None:
-        if len(rows := torch.cat([block.rows for block in self.whole])[~(self.row_logs(at, True) > -HOPELESS)]):
+        every, exact = torch.cat([block.rows for block in self.whole]), self.row_logs(at, True)
+        if len(rows := every[~(exact > -HOPELESS)]):
             row = int(rows.min())
             cells = {
                 name: cells[row].squeeze().tolist()
@@ -304,5 +345,12 @@ class Density:
             }
             raise CausalError(
                 f"Row {row} has probability zero under the story, or none that is a number: {str(cells)[:300]}."
+                + " Check its cells, and that no chance or scale can leave its range."
                 + " A cell that reaches the story only as an argument must not be empty." * (ROW in self.problem.seen)
+            )
+        # torch keeps a chance above 2e-16, so a row below that has not pulled on the fit.
+        if exact.min() < -36 and len(rows := every[exact < self.row_logs(at).clamp(max=-35) - 1]):
+            raise CausalError(
+                f"Row {int(rows.min())} is so unlikely under the story that its chance is lost to rounding. Check its "
+                "cells, or give the distribution logits= in place of chances."
             )

@@ -48,6 +48,7 @@ class Integral:
     def adapt(self, measure: Callable[[], Measured]) -> Measured:
         """Natural-gradient steps on each row's ELBO. A row whose step loses goes back and takes half of it."""
         best, size = measure(), torch.ones(len(self.mean), dtype=torch.float64)
+        record, idle = best.bound.nan_to_num(-math.inf), 0
         for turn in range(_MOST_ROUNDS):
             kept = self.mean.clone(), self.factor.clone()
             distance = self._step(best, size)
@@ -60,7 +61,10 @@ class Integral:
             pairs = zip(best, found, strict=True)
             best = Measured(*(torch.where(lost.view(-1, *[1] * (old.dim() - 1)), old, new) for old, new in pairs))
             size = torch.where(lost, size / 4, (2 * size).clamp(max=1))
-            if turn > 3 and distance.max() < 0.02:
+            # Beside a steep wall, a row's steps go to and fro and gain nothing.
+            idle = 0 if ((best.bound > record + 0.05) | ~best.bound.isfinite() | (size < 0.01)).any() else idle + 1
+            record = record if idle else torch.fmax(record, best.bound)
+            if idle > 3 or (turn > 3 and distance.max() < 0.02):
                 break
         return measure()
 

@@ -7,9 +7,8 @@ points at which continuous latents are tried, and the variables that are summed 
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Callable, Mapping, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import pyro.distributions as dist
@@ -18,25 +17,20 @@ from torch import Tensor
 
 from causalppl.errors import CausalError
 from causalppl.inference import elimination
-from causalppl.inference.fitting import roles
+from causalppl.inference.fitting import limits, roles, scores
+from causalppl.inference.fitting.scores import IMPOSSIBLE
 from causalppl.program.cases import CannotBatch, Cases
-from causalppl.program.mechanism import as_drawn, parameter_checks, validity
-from causalppl.program.noise import coupling_of, is_discrete
+from causalppl.program.mechanism import LOG_WINDOW, validity
+from causalppl.program.noise import is_discrete
 from causalppl.program.runtime import core
 from causalppl.program.structure import Structure, Variable
 from causalppl.program.tape.precise import PreciseReplay, precise
 
 ROWS, POINTS = -2, -1
-#: The log of zero, kept finite so that gradients through a sum stay numbers.
-IMPOSSIBLE = -1e30
-#: A loss this large holds an `IMPOSSIBLE` term, or a share of one.
-HOPELESS = -IMPOSSIBLE / 1e6
 _MOST_CELLS = 2**26
 #: The most ways to compute a variable: with discrete causes only, and with others, where `.item()` makes one a row.
 _MOST_CASES, _MOST_CONTINUOUS_CASES = 5000, 200
 Learned = Callable[[Tensor], Tensor]
-#: Such parameters enter a density as differences of log gammas. Past this size, rounding would pass for a better fit.
-_SHAPE, _LARGEST_SHAPE = re.compile(r"the (concentration|df|total_count of its NegativeBinomial)"), 1e11
 
 
 class Scoped(NamedTuple):
@@ -62,21 +56,16 @@ def _standard_normal(z: Tensor) -> Tensor:
     return -(z.square() + math.log(2 * math.pi)) / 2
 
 
-def _log_prob(d: Any, x: Tensor, strict: bool) -> Tensor:
-    if isinstance(d, torch.distributions.Multinomial):  # Its own method writes through a mask, which vmap cannot run.
-        ways = (x.sum(-1) + 1).lgamma() - (x + 1).lgamma().sum(-1)
-        return ways + torch.where(x == 0, 0, x * d.logits).sum(-1)
-    log = coupling_of(d).log_prob(d, x) if strict else d.log_prob(as_drawn(x, d))
-    for what, _, value in parameter_checks(d):
-        if _SHAPE.match(what):
-            log = torch.where(value.max() > _LARGEST_SHAPE, IMPOSSIBLE, log)
-    return log
-
-
 class Likelihood:
     def __init__(
-        self, structure: Structure, cases: Cases, seen: Mapping[str, Tensor], intervened: Mapping[str, Tensor]
+        self,
+        structure: Structure,
+        cases: Cases,
+        seen: Mapping[str, Tensor],
+        intervened: Mapping[str, Tensor],
+        replay: type[PreciseReplay],
     ) -> None:
+        self.replay = replay
         self.structure, self.cases, self.seen, self.intervened = structure, cases, seen, intervened
         self.roles = roles.assign(structure, seen, intervened)
         self.rows = len(next(iter(seen.values())))
@@ -175,13 +164,20 @@ class _Evaluation:
         return Scoped((ROWS, POINTS), torch.where(use[:, None], value, cells[:, None]))
 
     def _density(self, variable: Variable, value: Scoped, absent: Callable[[Tensor], Tensor]) -> Scoped:
-        """The log density of each element. That of an event is spread evenly over its elements."""
+        """The log density of each element. That of an event is spread evenly over its elements.
+
+        Where unseen causes choose the distribution, a value need suit only one, and a mass outweighs any density.
+        """
+        chosen = any(axis != ROWS for parent in variable.parents for axis in self._values[parent].scope)
+        has_mass = chosen and (variable.computed or variable.ever_discrete)
 
         def score(d: Any, x: Tensor) -> Tensor:
             base = core(d)
             if isinstance(base, dist.Delta):
                 return torch.where(x == base.v, 0.0, IMPOSSIBLE).double()
-            log = _log_prob(base, x, self._strict)
+            partly = (chosen or POINTS in value.scope) and (len(variable.supports) > 1 or scores.has_moving_edge(base))
+            log = (scores.confined if partly else scores.log_prob)(base, x, self._strict)
+            log = log + LOG_WINDOW if has_mass and not is_discrete(base) else log
             log = log.clamp_min(IMPOSSIBLE) + (0 * validity(base) if self._strict or not is_discrete(base) else 0)
             return (log / base.event_shape.numel())[(..., *[None] * len(base.event_shape))].expand(x.shape)
 
@@ -246,6 +242,9 @@ class _Evaluation:
             event = part.tensor.shape[len(part.scope) :]
             return part.over(scope).expand((*sizes, *event)).reshape(-1, *event)
 
+        def one(made: Callable[[Any], Any], d: Any, x: Tensor) -> tuple[Tensor]:
+            return (operation(made(d), x),)
+
         mine, columns = flat(own), {name: flat(part) for name, part in inputs.items()}
         recorded = {name: column.detach().to(variables[name].example.dtype) for name, column in columns.items()}
         self._of.largest = max(self._of.largest, mine.numel(), *(column.numel() for column in columns.values()))
@@ -256,8 +255,9 @@ class _Evaluation:
                 if case.step is None:
                     part = absent(mine[units])
                 else:
-                    replay = PreciseReplay(case.step.template.leaves, case.live, self._learned)
-                    (part,) = case.apply(lambda d, x: (operation(d, x),), columns, units, mine[units], replay=replay)
+                    leaves, made = limits.with_logits(case.step)
+                    replay = self._of.replay(leaves, case.live, self._learned)
+                    (part,) = case.apply(partial(one, made), columns, units, mine[units], replay=replay)
                 parts.append(precise(part))
                 places.append(units)
         except CannotBatch as failure:

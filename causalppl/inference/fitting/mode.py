@@ -10,20 +10,22 @@ import numpy as np
 from causalppl.errors import CausalError, listing
 from causalppl.inference.fitting import condensed, search
 from causalppl.inference.fitting.density import Density
-from causalppl.inference.fitting.likelihood import HOPELESS
 from causalppl.inference.fitting.mirrors import RIVAL
 from causalppl.inference.fitting.newton import Newton, Optimum, Point
 from causalppl.inference.fitting.ridges import Ridges
 from causalppl.inference.fitting.samplers import Whitened
+from causalppl.inference.fitting.scores import HOPELESS
 from causalppl.program.plated import ROW
 
 _MOST_POINTS, _MOST_SMOOTHED = 1024, 40
 #: The pull of the data against a prior, in standard errors, beyond which one of them must be wrong.
 _CONFLICT = 6.0
+_WIDEN = "Widen the prior to suit the data's units, or pass trust_story=True if it is meant."
 
 
 def find(density: Density, rng: np.random.Generator) -> Optimum:
-    condensed.condense(density)
+    if density.is_noisy:
+        condensed.condense(density)
     best, *others = search.optima(density, rng)
     if not condensed.holds(density, [best.point.at, best.point.at + best.scale * np.resize([2, -2], len(best.scale))]):
         best, *others = search.optima(density, rng)
@@ -171,6 +173,12 @@ def check_priors(density: Density, best: Optimum) -> None:
     """Refuse a prior that holds its parameter far from the data, as one meant for other units does."""
     has_prior = density.coordinates.of_kind("prior")
     _, slope = density(best.point.at, prior=False)
+    for i in np.flatnonzero(has_prior & ~density.coordinates.signed & (np.abs(slope) > 0.5) & (best.scale > 0.5))[:20]:
+        if not density.is_noisy and _gain_past_edge(density, best.point.at, i, -np.sign(slope[i])):
+            raise CausalError(
+                f"The prior of {density.coordinates.owners[i].item()!r} ends over {_CONFLICT:.0f} standard errors "
+                f"short of where the data put it. {_WIDEN}"
+            )
     pulls = np.abs(slope) * best.scale * has_prior
     for i in np.argsort(-pulls)[:20]:
         if slope[i] and has_prior[i]:
@@ -179,8 +187,7 @@ def check_priors(density: Density, best: Optimum) -> None:
             if bend > 0 and slope[i] ** 2 / bend > _CONFLICT**2 and _gain(density, best, i, -slope[i] / bend):
                 raise CausalError(
                     f"The prior of {density.coordinates.owners[i].item()!r} holds it {abs(slope[i]) / bend**0.5:.0f} "
-                    "standard errors from where the data put it. Widen the prior to suit the data's units, or pass "
-                    "trust_story=True if it is meant."
+                    f"standard errors from where the data put it. {_WIDEN}"
                 )
 
 
@@ -189,3 +196,23 @@ def _gain(density: Density, best: Optimum, i: int, step: float) -> bool:
     at, unit = best.point.at, np.arange(len(best.scale)) == i
     moved = min(density(at + share * step * unit, prior=False)[0] for share in (1, 0.3, 0.1))
     return density(at, prior=False)[0] - moved > _CONFLICT**2 / 3
+
+
+def _gain_past_edge(density: Density, at: np.ndarray, i: int, way: float) -> bool:
+    """Whether the data press an unknown against an end of its prior, beyond which the story runs and fits far better.
+
+    At such a mode, the likelihood gains about one by going the rest of the way to the end.
+    """
+    coordinates, name = density.coordinates, density.coordinates.owners[i].item()
+    step = way * (np.arange(len(at)) == i)
+    values, near, end = (coordinates.at(at + size * step) for size in (0, 10, 20))
+    rest, bounded = (
+        end[name] - values[name],
+        (end[name] - near[name]).abs().max() < (near[name] - values[name]).abs().max(),
+    )
+    if not bounded or coordinates.standard or rest.count_nonzero() != 1:
+        return False
+    wanted = _CONFLICT**2 / 2
+    base = density.log_likelihood(values)
+    gains = (density.log_likelihood(values | {name: end[name] + n * wanted * rest}) - base for n in (1.2, 2, 5))
+    return any(gain > wanted for gain in gains)

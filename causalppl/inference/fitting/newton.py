@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 Function = Callable[[np.ndarray], tuple[float, np.ndarray]]
-_MOST_HESSIANS = 25
+_MOST_HESSIANS, _SWEEPS = 25, 8
 
 
 @dataclass
@@ -50,7 +50,7 @@ class Newton:
     """
 
     def __init__(self, function: Function, noisy: bool, reach: np.ndarray | float = math.inf) -> None:
-        self._function, self._reach = function, reach
+        self._function, self.reach = function, reach
         #: The step of a finite difference, the least curvature, and the squared distance to the optimum that counts
         #: as none, all in standard deviations; and the rise in the loss that may be error.
         self._nudge, self.floor, self._close, self._slack = (
@@ -61,7 +61,7 @@ class Newton:
         return Point(at, *self._function(at))
 
     def minimise(self, point: Point, scale: np.ndarray | None = None) -> Optimum:
-        scale = np.maximum(np.abs(point.at), 1) * 1e-3 if scale is None else scale
+        scale = _first_scale(point) if scale is None else scale
         for _ in range(_MOST_HESSIANS):
             found = self._examine(point, scale)
             scale, inverse = found.scale, found.inverse(max(self.floor, 1e-10))
@@ -107,8 +107,20 @@ class Newton:
                 )
         return point
 
+    def creep(self, point: Point) -> Point:
+        """Along one coordinate at a time. In a joint step, one term's huge gain can pay for another's going astray."""
+        scale = _first_scale(point)
+        for _ in range(_SWEEPS):
+            before = point.loss
+            for i, unit in enumerate(np.eye(len(scale))):
+                scale[i], _ = self._bend(point, scale[i], i)
+                point = self._search(point, -point.slope[i] * scale[i] ** 2 * unit) or point
+            if point.loss > before - 10:
+                break
+        return point
+
     def _search(self, point: Point, direction: np.ndarray) -> Point | None:
-        longest = 1 / max(float(np.max(np.abs(direction) / self._reach)), 1e-12)
+        longest = 1 / max(float(np.max(np.abs(direction) / self.reach)), 1e-12)
         size, fall = min(1.0, longest), direction @ point.slope
         while -size * fall > self._close / 1000:
             trial = self.point(point.at + size * direction)
@@ -123,17 +135,25 @@ class Newton:
         return None
 
     def _examine(self, point: Point, scale: np.ndarray) -> Optimum:
-        scale, hessian = scale.copy(), np.zeros((len(scale), len(scale)))
-        for i, unit in enumerate(np.eye(len(scale))):
-            for _ in range(8):  # Until the step suits the curvature that it finds.
-                step = self._nudge * scale[i]
-                ahead, behind = self.point(point.at + step * unit), self.point(point.at - step * unit)
-                finite = math.isfinite(ahead.loss + behind.loss)
-                hessian[i] = (ahead.slope - behind.slope) / (2 * step) * finite
-                ideal = abs(hessian[i, i]) ** -0.5 if hessian[i, i] else scale[i] * (1 if finite else 1e-3)
-                ratio = ideal / scale[i]
-                scale[i] *= np.clip(ratio, 1e-4, 1e4)
-                if (0.003 / self._nudge > 1 / ratio and ratio < 1e3) or 0.3 < ratio < 10:
-                    break
+        scale, hessian = map(np.array, zip(*(self._bend(point, each, i) for i, each in enumerate(scale)), strict=True))
         scaled = hessian * scale * scale[:, None]
         return Optimum(point, scale, *np.linalg.eigh(np.nan_to_num(scaled + scaled.T) / 2), converged=False)
+
+    def _bend(self, point: Point, scale: float, i: int) -> tuple[float, np.ndarray]:
+        """A coordinate's own scale, from a guess, and its row of the Hessian."""
+        for _ in range(8):  # Until the step suits the curvature that it finds.
+            step = self._nudge * scale * (np.arange(len(point.at)) == i)
+            ahead, behind = self.point(point.at + step), self.point(point.at - step)
+            finite = math.isfinite(ahead.loss + behind.loss)
+            row = (ahead.slope - behind.slope) / (2 * step[i]) * finite
+            # A slope with no curvature shows a step so small that rounding hid it, as in very small units.
+            blind = max(scale, 1 / abs(point.slope[i])) if point.slope[i] else scale
+            ratio = (abs(row[i]) ** -0.5 if row[i] else blind if finite else scale * 1e-3) / scale
+            scale *= np.clip(ratio, 1e-4, 1e4)
+            if (0.003 / self._nudge > 1 / ratio and ratio < 1e3) or 0.3 < ratio < 10:
+                break
+        return scale, row
+
+
+def _first_scale(point: Point) -> np.ndarray:
+    return np.maximum(np.abs(point.at), 1) * 1e-3

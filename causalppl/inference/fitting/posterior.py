@@ -11,12 +11,12 @@ from itertools import islice
 import numpy as np
 
 from causalppl.errors import CausalError
-from causalppl.inference.fitting import ensemble, mirrors, mode, samplers, scaled
+from causalppl.inference.fitting import condensed, ensemble, mirrors, mode, samplers, scaled, thresholds
 from causalppl.inference.fitting.density import Density
-from causalppl.inference.fitting.likelihood import HOPELESS
 from causalppl.inference.fitting.newton import Optimum
 from causalppl.inference.fitting.ridges import Followed, Ridges
 from causalppl.inference.fitting.samplers import Unsampled, Whitened
+from causalppl.inference.fitting.scores import HOPELESS
 
 METHODS = ("laplace", "importance", "svi", "nuts", "bootstrap")
 _DRAWS = 1000
@@ -63,6 +63,7 @@ def infer(density: Density, method: str | None, trust: bool, rng: np.random.Gene
         raise CausalError(
             f"The story has {len(coordinates.start):,} unknown numbers, and the limit is {_MOST_UNKNOWNS:,}."
         )
+    density.mind_infinities()
     for _ in range(_MOST_SEARCHES):
         found = _from_search(density, method, trust, rng)
         if (lower := _far_better(density, found)) is None:
@@ -83,15 +84,23 @@ def _far_better(density: Density, found: Posterior) -> np.ndarray | None:
 def _from_search(density: Density, method: str | None, trust: bool, rng: np.random.Generator) -> Posterior:
     if _can_sample(density, method) and (spreads := scaled.effects(density)):
         if (best := scaled.multiplied(density, spreads, rng)) is None:
-            return _without_mode(density, rng)
+            return _without_mode(density, density.coordinates.start, rng)
     else:
         best = mode.find(density, rng)
     density.check_rows(best.point.at)
+    if (jumps := thresholds.jumping(density, best)).any():
+        thresholds.check(density, jumps, method)
+        mode.check_spike(density, best)
+        found = _sampled("importance", *thresholds.annealed(density, best, rng))
+        if not trust:
+            at = found.draws[density.losses(found.draws).argmin()]
+            mode.check_priors(density, replace(best, point=replace(best.point, at=at)))
+        return found
     if not best.converged:
         mode.check_spike(density, best)
         if not _can_sample(density, method):
             raise _unconverged(density, best)
-        return _without_mode(density, rng)
+        return _without_mode(density, best.point.at, rng)
     if not trust:
         mode.check_priors(density, best)
     try:
@@ -99,7 +108,7 @@ def _from_search(density: Density, method: str | None, trust: bool, rng: np.rand
     except Unsampled:
         if not (_can_sample(density, method) and density.has_hierarchy()):
             raise
-        return _without_mode(density, rng)
+        return _without_mode(density, best.point.at, rng)
     return _with_rivals(density, found, best.point.at, [rival.at for rival in best.rivals])
 
 
@@ -156,6 +165,10 @@ def _misfit(white: Whitened, rng: np.random.Generator) -> float:
 def _described(white: Whitened, method: str | None, spread: float, rng: np.random.Generator) -> Posterior:
     # A mild misfit is worth mending only where that is cheap.
     allowed = _MISFIT if white.density.is_noisy or white.size > _IMPORTANCE_UNKNOWNS else _NORMAL
+    worthwhile = white.density.is_small and white.size == len(white.origin) <= _IMPORTANCE_UNKNOWNS
+    worthwhile &= _NORMAL * (1 if white.size <= samplers.FEW_UNKNOWNS else 2) < spread < allowed
+    if method is None and worthwhile and (sample := samplers.importance(white, _DRAWS, rng)) is not None:
+        return _sampled("importance", white, sample)
     if (method in (None, "laplace") and spread < allowed) or not white.size:
         return _normal(method or "laplace", white, rng)
     _check_bounded(white)
@@ -196,13 +209,19 @@ def _can_sample(density: Density, method: str | None) -> bool:
     return method in (None, "nuts") and proper and not density.is_noisy
 
 
-def _without_mode(density: Density, rng: np.random.Generator) -> Posterior:
+def _without_mode(density: Density, reached: np.ndarray, rng: np.random.Generator) -> Posterior:
     """A hierarchical prior has a proper posterior with no mode. SVI finds its bulk, and NUTS samples it."""
-    density(density.coordinates.start)
-    density.count_in(density.hierarchical())  # That opens the funnel at a small scale.
-    white = Whitened(density, density.coordinates.start, np.diag(samplers.prior_scale(density)))
-    white = samplers.variational(white, rng, correlated=False)
-    found = _sampled("nuts", white, samplers.nuts(white, _DRAWS, rng))
+    start = scaled.opened(density, reached)
+    condensed.condense(density)
+
+    def sampled() -> Posterior:
+        white = Whitened(density, start, np.diag(samplers.first_scale(density, start)))
+        white = samplers.variational(white, rng, correlated=False)
+        return _sampled("nuts", white, samplers.nuts(white, _DRAWS, rng))
+
+    condensed.holds(density, [start])
+    found = sampled()
+    found = found if condensed.holds(density, found.few) else sampled()
     return _with_rivals(density, found, found.centre, [])
 
 

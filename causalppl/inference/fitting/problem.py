@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -47,15 +47,16 @@ def read(story: Story, data: Any, intervened: Any) -> Problem:
     found = plated.survey(with_unknowns(story).program)
     named = {} if columns is None else table.read_columns(columns, [n for n in found.sites if n not in found.seen])
     plate = found.plate([*found.seen, *named]) if found.seen or named else None
-    if found.seen or (plate and all(column.shape == found.sites[n]["fn"].shape() for n, column in named.items())):
-        seen = {name: torch.tensor(table.as_floats(named, name, story.states.get(name, ()))) for name in named}
-        problem = _usual(story, found, {**found.seen, **seen}, plate)
-    elif columns is None:
-        raise CausalError(f"fit needs data: a table with a column for each measured variable of {story.name}.")
-    else:
-        story = with_unknowns(story)
-        problem = Problem(story, _columns(story, columns))
-    structure = problem.story.structure()
+    with _starting(story):
+        if found.seen or (plate and all(column.shape == found.sites[n]["fn"].shape() for n, column in named.items())):
+            seen = {name: torch.tensor(table.as_floats(named, name, story.states.get(name, ()))) for name in named}
+            problem = _usual(story, found, {**found.seen, **seen}, plate)
+        elif columns is None:
+            raise CausalError(f"fit needs data: a table with a column for each measured variable of {story.name}.")
+        else:
+            story = with_unknowns(story)
+            problem = Problem(story, _columns(story, columns))
+        structure = problem.story.structure()
     if structure.factors:
         raise CausalError(f"fit cannot tell which mechanism pyro.factor ({listing(structure.factors)}) belongs to.")
     if not problem.story.function.unknowns:  # type: ignore[attr-defined]
@@ -65,6 +66,21 @@ def read(story: Story, data: Any, intervened: Any) -> Problem:
     for group in structure.fragile:
         _check_branches(problem, structure, group)
     return replace(problem, intervened=_experiments(problem, columns, intervened))
+
+
+@contextmanager
+def _starting(story: Story) -> Iterator[None]:
+    """The story has run once unchecked, so a `ValueError` now is most likely a distribution's check of a parameter."""
+    try:
+        yield
+    except CausalError:
+        raise
+    except ValueError as error:
+        raise CausalError(
+            f"{story.name} fails where fit starts, with each unknown at its initial value or its prior's mean: "
+            f"{' '.join(str(error).split())[:300]} Give a scale a positive prior such as HalfNormal, a chance a Beta, "
+            "and cutpoints priors whose means are in order."
+        ) from error
 
 
 def _usual(story: Story, found: plated.Survey, seen: dict[str, Tensor], plate: tuple[str, int] | None) -> Problem:

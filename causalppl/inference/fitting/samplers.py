@@ -18,6 +18,8 @@ from causalppl.inference.fitting.density import Density
 from causalppl.inference.training import Schedule, train
 
 _DEGREES, _CHAINS = 8, 8
+#: With integrals, the posterior is followed along each axis for no more than this.
+FEW_UNKNOWNS = 6
 #: NUTS starts no further round after this many steps.
 _MOST_STEPS = 100_000
 
@@ -68,7 +70,7 @@ def even_normals(count: int, size: int, rng: np.random.Generator) -> np.ndarray:
 
 def importance(white: Whitened, count: int, rng: np.random.Generator) -> np.ndarray | None:
     """Draws by resampling, from the first proposal whose weights are even. None if there is no such one."""
-    found = None if white.density.is_noisy else _from_profiles(white, rng)
+    found = None if white.density.is_noisy and white.size > FEW_UNKNOWNS else _from_profiles(white, rng)
     if (found := found or _from_student(white, rng)) is None:
         return None
     draws, weights = found
@@ -88,20 +90,35 @@ def _from_profiles(white: Whitened, rng: np.random.Generator) -> tuple[np.ndarra
     from scipy.special import ndtr
 
     knots, edges = np.sinh(np.linspace(-3.5, 3.5, 21)), np.sinh(np.linspace(-3.5, 3.5, 2001))
-    losses = white.losses(np.kron(np.eye(white.size), knots[:, None])).reshape(white.size, -1)
+    losses = _profiles(white, knots)
     rises = np.minimum(losses - losses.min(1, keepdims=True), 200)
     if rises[:, [0, -1]].min() < 8:  # The tails reach beyond the knots.
         return None
     rises = 0.9 * PchipInterpolator(knots, rises, axis=1)((edges[1:] + edges[:-1]) / 2)
     masses = np.pad(np.exp(-rises) * np.diff(edges), ((0, 0), (1, 0))).cumsum(1)
-    for size in (256, 3072):
+    for size in (64, 512) if white.density.is_noisy else (256, 3072):
         levels = ndtr(even_normals(size, white.size, rng)).T
         draws = np.array([np.interp(level * mass[-1], mass, edges) for level, mass in zip(levels, masses, strict=True)])
         own = np.take_along_axis(rises, np.searchsorted(edges[1:-1], draws), 1).sum(0)
         weights, effective = _normalised(own - white.losses(draws.T))
         if effective < size / 3:
             return None
-    return (draws.T, weights) if weights.max() < 0.01 else None
+    return (draws.T, weights) if weights.max() < max(0.01, 10 / size) else None
+
+
+def _profiles(white: Whitened, knots: np.ndarray) -> np.ndarray:
+    """The loss along each axis. Integrals are slow to follow a wild point, so they go outward only up to a wall."""
+    points = np.kron(np.eye(white.size), knots[:, None])
+    if not white.density.is_noisy:
+        return white.losses(points).reshape(white.size, -1)
+    losses, middle = np.full((white.size, len(knots)), 1e100), len(knots) // 2
+    for line, found in zip(points.reshape(*losses.shape, -1), losses, strict=True):
+        for way in (range(middle, -1, -1), range(middle, len(knots))):
+            for i in way:
+                found[i] = white.losses(line[i][None])[0]
+                if found[i] > found[middle] + 15:
+                    break
+    return losses
 
 
 def _from_student(white: Whitened, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray] | None:
@@ -109,7 +126,7 @@ def _from_student(white: Whitened, rng: np.random.Generator) -> tuple[np.ndarray
     from scipy.special import chdtri, ndtr
 
     mean, root = np.zeros(white.size), np.eye(white.size)
-    for size in (256, 512, 4096) if not white.density.is_noisy else (128, 512):
+    for size in (256, 512, 4096) if not white.density.is_noisy else (128, 1024 if white.density.is_small else 512):
         normals = even_normals(size, white.size + 1, rng)
         standard = normals[:, 1:] / np.sqrt(chdtri(_DEGREES, ndtr(normals[:, :1])) / _DEGREES)
         draws = mean + standard @ root.T
@@ -159,13 +176,13 @@ def _steadied(white: Whitened, rng: np.random.Generator) -> Whitened:
     return white.moved(-axes @ (slopes.mean(0) @ axes / bends), axes / np.sqrt(bends))
 
 
-def prior_scale(density: Density) -> np.ndarray:
+def first_scale(density: Density, start: np.ndarray) -> np.ndarray:
     """A cautious size for a first step in each coordinate, from the curvature at the start."""
-    start = density.coordinates.start
     bends = [
         (density(start + 1e-4 * unit)[1] - density(start - 1e-4 * unit)[1]) @ unit / 2e-4 for unit in np.eye(len(start))
     ]
-    return np.where(np.abs(bends) > 0, 3 / np.sqrt(np.abs(bends) + 1e-300), 1)
+    scale = np.where(np.abs(bends) > 0, 3 / np.sqrt(np.abs(bends) + 1e-300), 1)
+    return np.where(density.coordinates.signed, scale, np.minimum(scale, 1))
 
 
 def nuts(white: Whitened, count: int, rng: np.random.Generator) -> np.ndarray:

@@ -59,3 +59,29 @@ def multiplied(density: Density, spreads: Spreads, rng: np.random.Generator) -> 
         return best
     density.count_in({})
     return None
+
+
+def opened(density: Density, reached: np.ndarray) -> np.ndarray:
+    """Count a hierarchy's effects in scales from their location, which opens its funnel, and give a start there.
+
+    What the search has `reached` is kept if it fell into the funnel, where only the scales are wrong. Those begin
+    where the data say about as much of an effect as its prior does.
+    """
+    coordinates = density.coordinates
+    density(coordinates.start)
+    spreads, was_counted = density.hierarchical(), bool(coordinates.standard)
+    scales = density.scales_of(spreads)
+    density.count_in(spreads)
+    if was_counted or not spreads:
+        return coordinates.start
+    inner = np.isin(coordinates.owners, list(spreads))
+    at = np.where(inner | scales, coordinates.start, reached)
+    if not density(at)[0] < density(coordinates.start)[0]:
+        return coordinates.start
+    signs = np.resize([1.0, -1.0], len(at)) * inner
+    for _ in range(40):
+        bend = (density(at + 1e-3 * signs, prior=False)[1] - density(at, prior=False)[1]) @ signs / 1e-3
+        if not bend > 2 * inner.sum() or not (gaps := (reached - at) * scales).any():
+            break
+        at = at + np.clip(gaps, -0.5, 0.5)
+    return at

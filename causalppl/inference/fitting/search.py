@@ -13,9 +13,9 @@ import torch
 
 from causalppl.errors import CausalError
 from causalppl.inference.fitting.density import Density
-from causalppl.inference.fitting.likelihood import HOPELESS
 from causalppl.inference.fitting.mirrors import RIVAL
 from causalppl.inference.fitting.newton import Newton, Optimum, Point
+from causalppl.inference.fitting.scores import HOPELESS
 
 _JUMPS, _JUMPS_WITH_LABELS = 3, 9
 #: The most coordinates that are scanned, dips that are descended from, and times that this starts over.
@@ -47,7 +47,7 @@ def optima(density: Density, rng: np.random.Generator) -> list[Optimum]:
     rows = sum(len(block.rows) for block in density.blocks)
     large = density.blocks is density.whole and rows > (3 if density.has_latents or density.is_noisy else 15) * size
     found = _from_sketch(density, size, rng) if large else []
-    return found if found and found[0].converged else _Search(density, rng).run()
+    return found if found and (found[0].converged or in_funnel(density, found[0])) else _Search(density, rng).run()
 
 
 def in_funnel(density: Density, best: Optimum) -> bool:
@@ -94,7 +94,11 @@ class _Search:
 
     def __init__(self, density: Density, rng: np.random.Generator, margin: float = 0.0) -> None:
         self._density, self._rng, self._margin, self._newton = density, rng, margin, newton_for(density)
-        self._found = [self._newton.minimise(first_point(density, self._newton, rng))]
+        start = first_point(density, self._newton, rng)
+        self._found = [first := self._newton.minimise(start)]
+        if not first.converged and not in_funnel(density, first):
+            again = self._newton.minimise(self._newton.creep(start))
+            self._found = [min(first, again, key=_rank)]
 
     @property
     def _best(self) -> Optimum:
@@ -122,7 +126,8 @@ class _Search:
     def _jump(self, base: Optimum) -> np.ndarray:
         """One row's worth of uncertainty is a natural size for a jump, in any units."""
         rows = max(self._density.problem.rows * self._density.prior_weight, 100)
-        return np.minimum(base.scale * math.sqrt(rows), 10 * (np.abs(base.point.at) + base.scale * 10) + 1)
+        size = np.minimum(base.scale * math.sqrt(rows), 10 * (np.abs(base.point.at) + base.scale * 10) + 1)
+        return np.minimum(size, self._newton.reach / 2)
 
     def _try(self, at: np.ndarray) -> bool:
         """Descend from here, and keep what is better or a rival. Returns whether the best has changed."""

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from causalppl.errors import CausalError, listing
 from causalppl.inference import queries
 from causalppl.inference.choose import Options
+from causalppl.inference.fitting import redrawn
 from causalppl.inference.fitting.parameters import WAY_OUT, drift, plain
 from causalppl.inference.situation import Situation
 from causalppl.results import Estimate, Mediation, Samples, Table
@@ -25,11 +25,17 @@ _UNITS_PER_DRAW = {"sampling": 10_000, "weighting": 2500, "rejection": 2500}
 _MOST_SAMPLED_DRAWS = 32
 
 
-def _at(situation: Situation, values: Mapping[str, Tensor]) -> Iterator[Situation]:
-    story, structure = situation.story, situation.story.structure()
-    for i in range(len(next(iter(values.values())))):
-        function = story.function.with_values({name: each[i] for name, each in values.items()})  # type: ignore[attr-defined]
-        yield replace(situation, story=replace(story, function=function, given=structure))
+@contextmanager
+def _at_other_values() -> Iterator[None]:
+    try:
+        yield
+    except CausalError:
+        raise
+    except ValueError as error:
+        raise CausalError(
+            f"The story fails for some units at values of its unknowns that fit the data: "
+            f"{' '.join(str(error).split())[:300]} Keep each parameter in range, as logits= does for a chance."
+        ) from error
 
 
 def _parts(result: Any) -> dict[Any, Estimate]:
@@ -51,8 +57,9 @@ def answer(
     brief = replace(options, n=int(units)) if method in _UNITS_PER_DRAW else options
     centre = _parts(full if brief is options else query(situation, brief))
     near = _unscouted(situation, lambda each: query(each, brief), centre) if method == "sampling" else situation
-    drawn = [_parts(query(each, brief)) for each in _at(near, fit.few)]
-    ends = [_parts(query(each, brief)) for each in _at(situation, fit.flat)]
+    with _at_other_values():
+        drawn = [_parts(query(each, brief)) for each in redrawn.situations(near, fit.few)]
+        ends = [_parts(query(each, brief)) for each in redrawn.situations(situation, fit.flat)]
     parts = {}
     for key, estimate in _parts(full).items():
         runs = [[run.get(key) for run in each] for each in ([centre], drawn, ends)]
@@ -128,11 +135,10 @@ def sample(situation: Situation, options: Options) -> Samples:
     """The posterior predictive: the units are shared out among the draws, and shuffled."""
     fit, n, rng = situation.story.fit, options.n or 1, np.random.default_rng(options.seed)
     picked = torch.from_numpy(rng.permutation(len(next(iter(fit.few.values()))))[: min(n, _MOST_SAMPLED_DRAWS)])
-    drawn = _at(situation, {name: each[picked] for name, each in fit.few.items()})
+    drawn = redrawn.situations(situation, {name: each[picked] for name, each in fit.few.items()})
     shares = zip(drawn, np.array_split(np.arange(n), len(picked)), strict=True)
-    parts = [
-        queries.sample(each, Options(options.method, len(units), int(rng.integers(2**62)))) for each, units in shares
-    ]
+    with _at_other_values():
+        parts = [queries.sample(each, Options(options.method, len(u), int(rng.integers(2**62)))) for each, u in shares]
     order, axis = torch.from_numpy(rng.permutation(n)), 2 if situation.rows else 1
     tensors = {name: torch.cat([part[name] for part in parts])[order] for name in parts[0]}
     return replace(parts[0], tensors={n: t.squeeze(axis) if n in fit.plated else t for n, t in tensors.items()})
