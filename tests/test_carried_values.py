@@ -2,9 +2,10 @@
 
 import numpy as np
 import pyro
+import pyro.distributions as dist
 import pytest
 import torch
-from helpers import assert_batched_equals_loop, close, normal
+from helpers import assert_batched_equals_loop, close, coin, normal
 
 from causalppl import scm
 from causalppl.program import carry
@@ -65,3 +66,51 @@ def test_in_place_functions_run_for_all_units_at_once(change):
         torch._C._functorch._set_vmap_fallback_enabled(True)
     expected = [change(v.clone(), x) for v, x in zip(samples["v"], samples["x"], strict=True)]
     np.testing.assert_allclose(samples["y"], torch.stack(expected), rtol=1e-5, atol=1e-6)
+
+
+LOOKUPS = [
+    "table[i, j] += x",
+    "table[i][j] -= x; table[j] *= 2",
+    "table[:, i] += table[j]",
+    "row.clamp_(min=x); cell += 1",
+    "table[j] += x; row[j] = cell",
+    "table += 1",
+    "table[0] = 5.0",
+    "table.t_(); row += x",
+]
+
+
+def looks_up(change):
+    def story():
+        i, j, table = coin("i").long(), coin("j").long(), torch.arange(4.0).reshape(2, 2)
+        names = {"i": i, "j": j, "x": normal("x"), "table": table, "row": table[i], "cell": table[i][j]}
+        exec(change, names)
+        pyro.deterministic("y", torch.cat([table.flatten(), names["row"], names["cell"][None]]))
+
+    return scm(story)
+
+
+@pytest.mark.parametrize("change", LOOKUPS)
+def test_a_table_and_the_views_that_units_pick_change_together(change):
+    assert not assert_batched_equals_loop(looks_up(change), 24)
+
+
+def test_an_urn_needs_one_run_and_not_one_for_each_history():
+    """Polya's urn, started with one ball of each colour, ends with any number of each as likely."""
+    runs = []
+
+    def urn():
+        balls = torch.ones(2)
+        for turn in range(15):
+            balls[pyro.sample(f"draw{turn}", dist.Categorical(balls))] += 1
+        pyro.deterministic("red", balls[0])
+
+    def counted():
+        runs.append(1)
+        urn()
+
+    model = scm(counted)
+    assert model.graph
+    runs.clear()
+    close(model.prob(lambda red: red <= 4, method="sampling", n=5000), 4 / 16)
+    assert len(runs) < 10

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -56,6 +57,18 @@ class _Block:
         return node
 
 
+class Lookup(NamedTuple):
+    """How a view such as `table[i]` was taken. `index` holds nodes, and `layout` is the table's at that time."""
+
+    table: Tensor
+    index: Any
+    layout: object
+
+
+def _layout(tensor: Tensor) -> object:
+    return address(tensor), tensor.shape, tensor.stride(), tensor.storage_offset()
+
+
 class Memory:
     """The tensors of one run. It keeps them alive, so that their ids and addresses stay theirs."""
 
@@ -67,6 +80,8 @@ class Memory:
         self._writes: dict[int, int] = {}
         self._holders: defaultdict[int, list[Node]] = defaultdict(list)
         self._chosen_by: dict[int, list[Node]] = {}
+        self._lookups: dict[int, Lookup] = {}
+        self._viewed: set[int] = set()
 
     def tracks(self, tensor: Tensor) -> bool:
         """Whether the tensor may hold anything but a constant."""
@@ -75,8 +90,30 @@ class Memory:
         place = address(tensor)
         return place in self._owners or place in self._blocks
 
+    def is_viewed(self, tensor: Tensor) -> bool:
+        """Whether a node's tensor shares its memory, and so changes with it even if it is a constant."""
+        return address(tensor) in self._viewed
+
     def was_written(self, tensor: Tensor) -> bool:
         return bool(self._blocks) and address(tensor) in self._blocks and id(tensor) not in self._chosen_by
+
+    def lookups(self, view: Tensor) -> list[Lookup]:
+        """The indexings, last first, that led to a view whose place differs between units. Else none."""
+        found = []
+        while id(view) in self._chosen_by:
+            lookup = self._lookups.get(id(view))
+            if lookup is None or lookup.layout != _layout(lookup.table):
+                return []
+            found.append(lookup)
+            view = lookup.table
+        return found if found and view.is_contiguous() else []  # Elements of another table may share their memory.
+
+    def is_outdated(self, tensor: Tensor) -> bool:
+        """Whether its memory was written since its node was noted."""
+        return id(tensor) in self._seen and self._seen[id(tensor)][2] != self._writes.get(address(tensor), 0)
+
+    def update(self, tensor: Tensor, node: Node) -> None:
+        self._seen[id(tensor)] = tensor, node, self._writes.get(address(tensor), 0)
 
     def node(self, tensor: Tensor) -> Node:
         entry = self._seen.get(id(tensor))
@@ -86,8 +123,7 @@ class Memory:
         if place not in self._owners and place not in self._blocks:
             return self.constant(tensor)
         self._pin_choosers(tensor)
-        node = self._block(tensor).read(tensor)
-        self._seen[id(tensor)] = tensor, node, self._writes.get(place, 0)
+        self.update(tensor, node := self._block(tensor).read(tensor))
         return node
 
     def constant(self, tensor: Tensor) -> Node:
@@ -104,14 +140,17 @@ class Memory:
         """Note that `node.value`, just computed from `sources`, holds `node`."""
         tensor = node.value
         place = address(tensor)
-        self._seen[id(tensor)] = tensor, node, self._writes.get(place, 0)
+        self.update(tensor, node)
         self._holders[place].append(node)
+        self._viewed.add(place)
         if not sources or place != address(sources[0]):
             if all(place != address(source) for source in sources[1:]):
                 self._owners[place] = node
         # `table[i]` is a view whose place in memory differs from unit to unit.
         elif choosers := self._chosen_by.get(id(sources[0]), []) + [n for n in node.inputs[1:] if n.varies]:
             self._chosen_by[id(tensor)] = choosers
+            if operations.name_of(node.op) == "__getitem__":
+                self._lookups[id(tensor)] = Lookup(sources[0], node.args[1], _layout(sources[0]))
 
     def prepare_write(self, tensor: Tensor, tracked: bool = True) -> None:
         """Save what the recorded nodes hold in the memory that is about to change."""
@@ -133,6 +172,7 @@ class Memory:
         self._seen.pop(id(tensor), None)
 
     def _pin_choosers(self, tensor: Tensor) -> None:
+        self._lookups.pop(id(tensor), None)
         for chooser in self._chosen_by.pop(id(tensor), ()):
             self._pin(chooser)
 

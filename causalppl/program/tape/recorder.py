@@ -75,6 +75,9 @@ class Recorder(TorchFunctionMode):
         return node.value
 
     def node(self, tensor: Tensor) -> Node:
+        if (lookups := self._memory.lookups(tensor)) and self._memory.is_outdated(tensor):
+            args = self.node(lookups[0].table), lookups[0].index
+            self._memory.update(tensor, self._computed(Tensor.__getitem__, "__getitem__", args, {}, _copy(tensor)))
         return self._memory.node(tensor)
 
     def names(self, mask: int) -> tuple[str, ...]:
@@ -269,7 +272,7 @@ class Recorder(TorchFunctionMode):
 
     def _write(self, func: Any, name: str, args: Sequence[Any], kwargs: dict[str, Any], tensors: list[Tensor]) -> Any:
         target, memory = args[0], self._memory
-        tracked = any(map(memory.tracks, tensors))
+        tracked = any(map(memory.tracks, tensors)) or memory.is_viewed(target)
         if name in operations.RESHAPES_IN_PLACE or not tracked:
             memory.prepare_write(target, tracked=False)
             memory.forget(target)
@@ -277,9 +280,13 @@ class Recorder(TorchFunctionMode):
         rest, options = self._as_nodes((args[1:], kwargs))
         block = name == "__setitem__" and not any(node.varies for node in gather(rest[:1], Node))
         before = None if block or name == "copy_" else self.node(target)
-        memory.prepare_write(target)
+        # `table[i] += x` changes the whole table, so that one run holds for every i.
+        lookups = [] if before is None else memory.lookups(target)
+        tables = [self.node(lookup.table) for lookup in lookups]
+        written = lookups[-1].table if lookups else target
+        memory.prepare_write(written)
         result = func(*args, **kwargs)
-        where = positions(target)
+        where = positions(written)
         if before is None:
             if block:
                 where = torch.as_tensor(where, device=target.device)[args[1]].cpu().numpy()
@@ -289,9 +296,16 @@ class Recorder(TorchFunctionMode):
         else:
             masked = name == "__setitem__" and getattr(args[1], "dtype", None) == torch.bool
             op = operations.fill_where if masked and np.ndim(args[2]) == 0 else operations.on_copy(func)
-            node = self._computed(op, name[:-1], (before, *rest), options, target.detach().clone())
-        memory.write(target, where, node)
+            node = self._computed(op, name[:-1], (before, *rest), options, _copy(target))
+        for lookup, table in zip(lookups, tables, strict=True):
+            put = operations.on_copy(Tensor.__setitem__)
+            node = self._computed(put, "put", (table, lookup.index, node), {}, _copy(lookup.table))
+        memory.write(written, where, node)
         return result
+
+
+def _copy(tensor: Tensor) -> Tensor:
+    return tensor.detach().clone()
 
 
 def _can_batch(node: Node) -> bool:
