@@ -260,3 +260,26 @@ def test_runs_computed_again_give_the_answers_of_new_ones(monkeypatch):
     monkeypatch.setattr(redrawn, "_runs", lambda *_: ())
     slow = fitted.condition(y=1.5).mean("t")
     assert (quick.value, quick.stderr) == pytest.approx((slow.value, slow.stderr)) and quick.stderr > 0.01
+
+
+def test_a_large_hierarchy_whose_scale_is_near_zero():
+    rng = np.random.default_rng(0)
+    group, y = rng.integers(8, size=20_000), rng.normal(50, 1, 20_000)
+
+    @scm
+    def story():
+        means = parameter(
+            "means",
+            dist.Normal(parameter("mu", dist.Normal(0.0, 100.0)), parameter("tau", POSITIVE)).expand([8]).to_event(1),
+        )
+        pyro.sample(
+            "y", dist.Normal(means[pyro.sample("group", dist.Categorical(torch.ones(8)))], parameter("s", POSITIVE))
+        )
+
+    counts, grid = np.bincount(group), np.linspace(1e-4, 0.3, 1000)
+    means, precision = np.bincount(group, y) / counts, 1 / (grid[:, None] ** 2 + y.var() / counts)
+    centred = means - (precision @ means / precision.sum(1))[:, None]
+    weights = special.softmax(((np.log(precision) - precision * centred**2).sum(1) - np.log(precision.sum(1))) / 2)
+    tau = story.fit({"group": group, "y": y}).parameters["tau"]
+    assert tau.value == pytest.approx(weights @ grid, rel=0.15)
+    assert tau.interval[1] == pytest.approx(np.interp(0.975, weights.cumsum(), grid), rel=0.25)
