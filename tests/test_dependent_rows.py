@@ -33,11 +33,11 @@ def test_rows_that_share_noise_are_refused(kind, dose):
 
 @pytest.mark.parametrize("dose", [False, True])
 @pytest.mark.parametrize("rows", [250, 3000, 60_000])
-@pytest.mark.parametrize("keys", ["x", "t", "y", "ty", "tx", "u", "gy", "gt"])
+@pytest.mark.parametrize("keys", ["x", "t", "y", "ty", "tx", "u", "gy", "gt", "hty", "htx"])
 def test_sorting_is_no_dependence(keys, rows, dose):
     rng = np.random.default_rng(rows)
     data = study(rng.normal(size=(3, rows)), dose)
-    others = {"u": data["t"] + data["y"], "g": rng.integers(4, size=rows)}
+    others = {"u": data["t"] + data["y"], "g": rng.integers(4, size=rows), "h": rng.integers(30, size=rows)}
     order = np.lexsort([(data | others)[key] for key in reversed(keys)])
     effect = estimate(FORK, {name: column[order] for name, column in data.items()}, "t", "y")
     assert abs(effect.value - 1) < 4 * effect.stderr

@@ -46,6 +46,17 @@ def test_a_wave_is_found_between_the_frequencies_that_are_scanned(inputs):
     assert any(term.inputs >= {0, 1, inputs - 1} for term in fit.chosen)
 
 
+def test_a_rule_that_counts_points_is_covered():
+    rng, misses = np.random.default_rng(0), 0
+    for _ in range(8):
+        x = 0.5 * rng.normal(size=2000) + rng.normal(size=(5, 2000))
+        eligible = (x > 0.2).sum(0) >= 3
+        t = 1.0 * (rng.random(2000) < 0.2 + 0.6 * eligible)
+        low, high = effect(x, t, t + 2 * eligible + rng.normal(size=2000)).interval
+        misses += not low < 1 < high < low + 1
+    assert misses <= 1
+
+
 def test_a_ratio_near_its_pole_is_followed():
     """Only a numerator and its denominator are seen, so the confounder is lost where both are near zero."""
     rng, errors = np.random.default_rng(0), []

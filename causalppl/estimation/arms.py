@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache, partial, reduce
 
 import numpy as np
 
 from causalppl.errors import CausalError
 from causalppl.estimation import overlap
-from causalppl.estimation.locality import locally_adjusted
 from causalppl.estimation.nuisance import Clusters, Covariates, Fit, Learners
 from causalppl.estimation.overlap import Overlap, PoorOverlap
+from causalppl.estimation.remainder import Weighted, finished
 from causalppl.estimation.scores import Answer, Balance, Comparison, Estimator, Score
 from causalppl.stats.basis import Basis
 
@@ -35,7 +36,8 @@ class Arms:
         self.clusters = Clusters(self.basis, self.names)
         modelled = range(len(labels) == 2, len(labels))
         fits = [learners.of_treatment(self.basis, 1.0 * (codes == arm), binary=True) for arm in modelled]
-        self.terms = [term for fit in fits for term in fit.regression.chosen]
+        self.regressions = [fit.regression for fit in fits]
+        self.terms = [term for regression in self.regressions for term in regression.chosen]
         self.fitted = _shares([fit.regression.fitted for fit in fits])
         # A floor that falls with the rows (Gruber and others 2022), so that no one row rules the estimate.
         sizes = 2.0 * np.maximum([len(rows) for rows in self.members], LEAST_ROWS)[:, None]
@@ -69,8 +71,9 @@ class Arms:
             plain[self.members[pair[0]]], plain[self.members[pair[1]]] = weights[0], -weights[1]
             self.clusters.demand_adjusted(plain, fits[0].regression)
             augmented = partial(_augmented, y, sides, population, group)
-            score, sensitivity = locally_adjusted(augmented, fits, plain[sides != 0], self.basis, self.terms)
-            return Answer(score, *self.diagnostics(pair, group, weights, thin), sensitivity, sensitivity.interval)
+            found = finished(augmented, fits, plain[sides != 0], self.basis, self.regressions)
+            shared, balance = self.diagnostics(pair, group, weights, thin)
+            return replace(found, overlap=shared, balance=balance)
 
         return answer
 
@@ -156,7 +159,7 @@ class Arms:
 
 def _augmented(
     y: np.ndarray, sides: np.ndarray, population: np.ndarray, group: np.ndarray, fit: Fit, weights: np.ndarray
-) -> tuple[Score, float]:
+) -> Weighted:
     regression, (treated, control) = fit
     rows, own = regression.rows, np.where(sides < 0, -population, population)
     signed = regression.balanced(weights, np.concatenate([own, -own]))
@@ -164,7 +167,7 @@ def _augmented(
     value = float(population @ effects + signed @ residuals)
     score = Score(value, population * (effects - value))
     score.influence[rows] += signed * residuals
-    return score, float(np.sqrt(signed @ signed * residuals**2 @ group[rows]))
+    return Weighted(score, signed, float(np.sqrt(signed @ signed * residuals**2 @ group[rows])))
 
 
 def _shares(chances: Sequence[np.ndarray]) -> np.ndarray:

@@ -7,15 +7,17 @@ from collections.abc import Iterable
 import numpy as np
 
 from causalppl.errors import CausalError
+from causalppl.stats.basis import standardized
 
 _LEAST_OUTCOMES = 50
 _LEAST_AGREEMENT = 0.9
 #: With more, a regression learns each row from its copies. Drawing the rows with replacement gives 2.
 _MOST_COPIES = 2.5
-_STRETCHES = (5, 20, 100)
-_LEAST_STRETCHES = 40
-#: So many times the stated variance would bring a 95% interval down to 89%.
-_MOST_EXCESS = 1.5
+_LEAST_ROWS = 100
+_REACHES = (2, 8, 32, 128)
+#: So much more than the stated variance would bring a 95% interval down to 90%.
+_MOST_EXCESS = 0.4
+_DRIFT = 0.1  # The correlation of outcomes that lie a tenth of the table apart.
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -42,22 +44,37 @@ def copies(y: np.ndarray, others: Iterable[np.ndarray]) -> np.ndarray | None:
     return counts[row]
 
 
-def refuse_runs(influence: np.ndarray) -> None:
-    """Refuse where the errors of consecutive rows add up to more than those of independent rows can.
+def refuse_runs(noise: np.ndarray | None, t: np.ndarray, y: np.ndarray) -> None:
+    """Refuse where rows' shares of the error go with those of the next few rows more than with those after them.
 
-    Sorting makes their sums drift or jump too. Second differences take out a drift, and the greatest few are left out.
+    Sorting by the outcome does that too. So does sorting by one of its effects, but only over long stretches.
     """
-    for size in _STRETCHES:
-        if (count := len(influence) // size) < _LEAST_STRETCHES:
+    if noise is None or (rows := len(noise)) < _LEAST_ROWS or not noise.any():
+        return
+    bound = 2 * np.abs(noise).mean()
+    x = standardized(noise.clip(-bound, bound))
+    sums, level = x.cumsum(), standardized(y)
+    drifts = level[rows // 10 :] @ level[: -(rows // 10)] > _DRIFT * rows
+    for reach in _REACHES[: 1 if drifts else None]:
+        if rows < 25 * reach:
             break
-        squares = np.sort(np.diff(influence[: count * size].reshape(count, size).sum(1), 2) ** 2)
-        found, expected = squares[: -3 - count // 50].mean() / 6, influence @ influence / count
-        if found > expected * max(np.exp(7 / count**0.5), _MOST_EXCESS):
+        here, near, far = (sums[lag : lag + rows - 3 * reach] for lag in (0, reach, 3 * reach))
+        excess = x[: len(here)] @ (2 * (near - here) - (far - near)) / len(here)
+        chance = (1 + 4.5 * (6 * reach / rows) ** 0.5 / 3) ** 3 - 1  # Its cube root is about normal.
+        if excess > max(chance, _MOST_EXCESS) and not _sorted(t, y):
             raise CausalError(
                 "Neighbouring rows are alike in both treatment and outcome, beyond what the covariates explain, as in "
                 "a time series or where a unit has several rows. The interval would be too narrow. Use one row for "
                 "each unit, or adjust for the rows before. If they are independent and only put in order, shuffle them."
             )
+
+
+def _sorted(t: np.ndarray, y: np.ndarray) -> bool:
+    """Whether the outcome mostly steps one way, over all rows or within runs of one treatment, or seldom steps at all."""
+    steps = np.sign(np.diff(y))
+    if np.count_nonzero(steps) < np.count_nonzero(y != np.random.default_rng(0).permutation(y)) / 4:
+        return True
+    return any(abs(some.sum()) > 0.4 * np.abs(some).sum() for some in (steps, steps[np.diff(t) == 0]))
 
 
 def _mixed(keys: np.ndarray, values: np.ndarray) -> np.ndarray:

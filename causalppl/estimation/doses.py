@@ -6,15 +6,16 @@ linear model, and are moved to give each of its terms the right effect (Chernozh
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
 
-from causalppl.estimation.locality import locally_adjusted
 from causalppl.estimation.nuisance import Clusters, Covariates, Fit, Learners
 from causalppl.estimation.overlap import TOLERANCE, Overlap, PoorOverlap
+from causalppl.estimation.remainder import Weighted, finished
 from causalppl.estimation.scores import Answer, Balance, Comparison, Estimator, Score
-from causalppl.stats.basis import Basis, Term, standardized
+from causalppl.stats.basis import Basis, Inputs, Term, standardized
 from causalppl.stats.regression import regress
 
 _LEAST_UNEXPLAINED = 0.002
@@ -34,12 +35,11 @@ class Doses:
         squares = self.surprise**2 / max(np.mean(self.surprise**2), 1e-300)
         self.variance = np.clip(regress(self.basis, np.minimum(squares, 25)).held_out, 0.3, None)
 
-    def estimator(self, y: np.ndarray, flexible: bool = True) -> Estimator:
-        """Unless it is `flexible`, a slope weighs the doses as a line does, which is sharper, and suits a ratio."""
-        fit = cache(lambda comparison: self._fit(y, comparison, flexible))
+    def estimator(self, y: np.ndarray) -> Estimator:
+        fit = cache(partial(self._fit, y))
 
         def answer(comparison: Comparison, group: np.ndarray) -> Answer:
-            overlap = self._overlap(comparison, group)
+            overlap, balance = self.diagnostics(comparison, group)
             (fits, width), population = fit(comparison), group / group.sum()
             plain = population * (self.surprise - population @ self.surprise) / self.variance
             plain *= (1 if comparison.treated is None else comparison.treated - (comparison.control or 0)) / (
@@ -47,12 +47,16 @@ class Doses:
             )
             self.clusters.demand_adjusted(plain, fits[0].regression)
             augmented = partial(_augmented, y, width, group)
-            score, sensitivity = locally_adjusted(augmented, fits, plain, self.basis, self.regression.chosen)
-            return Answer(score, overlap, self._balance(group), sensitivity)
+            found = finished(augmented, fits, plain, self.basis, [self.regression])
+            return replace(found, overlap=overlap, balance=balance)
 
         return answer
 
-    def _fit(self, y: np.ndarray, comparison: Comparison, flexible: bool) -> tuple[list[Fit], np.ndarray]:
+    def diagnostics(self, comparison: Comparison, group: np.ndarray) -> tuple[Overlap, dict[str, Balance]]:
+        """Poor overlap is refused."""
+        return self._overlap(comparison, group), self._balance(group)
+
+    def _fit(self, y: np.ndarray, comparison: Comparison) -> tuple[list[Fit], np.ndarray]:
         """A regression that predicts for each row at its own dose, and then at a lower and a higher one."""
         t, rows = self.doses, len(self.doses)
         if comparison.treated is None:
@@ -67,11 +71,10 @@ class Doses:
         basis.profiles.update(self.basis.profiles)
         dose, expected = basis.linear[last := len(self.basis.linear)], np.tile(standardized(self.regression.fitted), 3)
         shapes = [dose * expected, *([] if comparison.treated is None else [dose**3])]
-        if flexible:
-            shapes += basis.waves(int(np.searchsorted(basis.curved, last)), _WAVES)
-            if (every > 0).all():  # Where returns diminish, the least doses hold much of the slope.
-                shapes.append(np.log(every))
-        start = [*map(Term, standardized(np.array(shapes))), *self.regression.chosen]
+        shapes += basis.waves(int(np.searchsorted(basis.curved, last)), _WAVES)
+        if (every > 0).all():  # Where returns diminish, the least doses hold much of the slope.
+            shapes.append(np.log(every))
+        start = [*(Term(shape, Inputs([last])) for shape in standardized(np.array(shapes))), *self.regression.chosen]
         return self.learners.of_outcome(basis, y, np.arange(rows), start, last), width
 
     def _overlap(self, comparison: Comparison, group: np.ndarray) -> Overlap:
@@ -102,10 +105,10 @@ class Doses:
         return {name: Balance(*pair) for name, pair in zip(self.names, both.tolist(), strict=True)}
 
 
-def _augmented(y: np.ndarray, width: np.ndarray, group: np.ndarray, fit: Fit, plain: np.ndarray) -> tuple[Score, float]:
+def _augmented(y: np.ndarray, width: np.ndarray, group: np.ndarray, fit: Fit, plain: np.ndarray) -> Weighted:
     actual, low, high = fit.predictions.reshape(3, -1)
     population, effects, residuals = group / group.sum(), (high - low) / width, y - actual
     weights = fit.regression.balanced(plain, np.concatenate([0 * population, -population / width, population / width]))
     value = float(population @ effects + weights @ residuals)
     score = Score(value, population * (effects - value) + weights * residuals)
-    return score, float(np.sqrt((weights @ weights) * (residuals**2 @ group)))
+    return Weighted(score, weights, float(np.sqrt((weights @ weights) * (residuals**2 @ group))))

@@ -32,7 +32,7 @@ def through_arms(plain: Arms, mediated: Arms, y: np.ndarray, target: str) -> Est
         rows = plain.members[arm]
         return plain.learners.of_outcome(plain.basis, outcomes[natural].predictions[rows], rows, plain.terms)[0]
 
-    def mean(arm: int, group: np.ndarray, population: np.ndarray) -> Score:
+    def mean(arm: int, group: np.ndarray, population: np.ndarray) -> tuple[Score, np.ndarray]:
         expected, corrections = y.copy(), np.zeros(len(y))
         for natural, own in enumerate(plain.members):
             if natural == arm or not (share := population[own].sum()):
@@ -49,14 +49,15 @@ def through_arms(plain: Arms, mediated: Arms, y: np.ndarray, target: str) -> Est
             corrections += share * borrowed * (predictions - means)
             corrections[own] += share * inner.balanced(weights, borrowed) * (y - predictions)[own]
         value = float(population @ expected + corrections.sum())
-        return Score(value, population * (expected - value) + corrections)
+        return Score(value, population * (expected - value) + corrections), corrections
 
     def answer(comparison: Comparison, group: np.ndarray) -> Answer:
         pair = plain.pair(comparison, group)
         thin = plain.demand_overlap(pair, group, target)
         density, population = plain.population(pair, group, target)
-        score = mean(pair[0], group, population) - mean(pair[1], group, population)
-        return Answer(score, *plain.diagnostics(pair, group, [plain.weights(arm, density) for arm in pair], thin))
+        (treated, plus), (control, minus) = (mean(arm, group, population) for arm in pair)
+        overlap, balance = plain.diagnostics(pair, group, [plain.weights(arm, density) for arm in pair], thin)
+        return Answer(treated - control, overlap, balance, noise=plus - minus)
 
     return answer
 
@@ -80,6 +81,6 @@ def through_doses(plain: Doses, mediated: Doses, y: np.ndarray) -> Estimator:
                 "Through a front door, only a dose's average slope is offered. Leave out treated and control."
             )
         total = whole(comparison, group)
-        return Answer(total.score - spurious(comparison, group).score, total.overlap, total.balance)
+        return Answer(total.score - spurious(comparison, group).score, total.overlap, total.balance, noise=total.noise)
 
     return answer

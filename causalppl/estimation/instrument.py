@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
 
 from causalppl.errors import CausalError
+from causalppl.estimation.doses import Doses
 from causalppl.estimation.nuisance import Covariates, Learners
 from causalppl.estimation.scores import Answer, Comparison, Estimator, Score
 from causalppl.stats.basis import Basis, standardized
@@ -42,7 +44,23 @@ def ratio(name: str, on_outcome: Estimator, on_treatment: Estimator, levels: Seq
         reduced = _combined([on_outcome(level, group).score for level in levels], weights) * width
         first = _combined([move.score for move in moves], weights)
         score = Score(reduced.value, reduced.influence - reduced.value * first.influence)
-        return Answer(score, moves[0].overlap, moves[0].balance, None, _fieller(score, first), strength)
+        return Answer(
+            score, moves[0].overlap, moves[0].balance, None, _fieller(score, first), strength, score.influence
+        )
+
+    return answer
+
+
+def numeric(exposure: Doses, t: np.ndarray, y: np.ndarray) -> Estimator:
+    """The ratio for the part of a numeric instrument that the covariates do not explain."""
+    basis, rows, terms = exposure.basis, np.arange(len(y)), exposure.regression.chosen
+    outcome, treatment = (v - exposure.learners.of_outcome(basis, v, rows, terms)[0].predictions for v in (y, t))
+    push = exposure.surprise / exposure.variance
+    found = ratio(exposure.name, _covariance(push, outcome), _covariance(push, treatment), [Comparison()])
+
+    def answer(comparison: Comparison, group: np.ndarray) -> Answer:
+        overlap, balance = exposure.diagnostics(Comparison(), group)
+        return replace(found(comparison, group), overlap=overlap, balance=balance)
 
     return answer
 
@@ -57,19 +75,21 @@ def predicted(
     basis, rows = Basis(plain.x), np.arange(len(y))
     regression, expected = learners.of_treatment(basis, t)
     push = learners.of_treatment(Basis(full.x), t).predictions - expected
-    push = standardized(push - regress(basis, push, start=[*regression.chosen]).held_out)
-    left = y - learners.of_outcome(basis, y, rows, [*regression.chosen])[0].predictions
-
-    def covariance(residuals: np.ndarray, least: float) -> Estimator:
-        def answer(_: Comparison, group: np.ndarray) -> Answer:
-            products = group * (push - push[group].mean()) * (residuals - residuals[group].mean()) / group.sum()
-            score = Score(max(float(products.sum()), least), products - group * products[group].mean())
-            return Answer(score, None)
-
-        return answer
-
+    push = standardized(push - regress(basis, push, start=regression.chosen).held_out)
+    left = y - learners.of_outcome(basis, y, rows, regression.chosen)[0].predictions
     # A prediction that runs against the treatment is noise.
-    return ratio(name, covariance(left, -np.inf), covariance(t - expected, 0), [Comparison()])
+    return ratio(name, _covariance(push, left), _covariance(push, t - expected, least=0), [Comparison()])
+
+
+def _covariance(push: np.ndarray, residuals: np.ndarray, least: float = -np.inf) -> Estimator:
+    """Outcome and treatment must meet the same `push`. Two fitted slopes would each weigh a curve in their own way."""
+
+    def answer(_: Comparison, group: np.ndarray) -> Answer:
+        products = group * (push - push[group].mean()) * (residuals - residuals[group].mean()) / group.sum()
+        score = Score(max(float(products.sum()), least), products - group * products[group].mean())
+        return Answer(score, None)
+
+    return answer
 
 
 def unless_weak(first: Estimator, second: Callable[[], Estimator]) -> Estimator:

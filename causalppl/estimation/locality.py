@@ -8,40 +8,31 @@ that. No test decides whether to do so, since a bias as large as the standard er
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from causalppl.estimation.nuisance import Fit
-from causalppl.estimation.scores import Score
-from causalppl.estimation.sensitivity import Sensitivity
 from causalppl.stats.basis import Basis, Inputs, Term
 from causalppl.stats.neighbours import MOST_AXES, Neighbours
 from causalppl.stats.regression import Regression
 
 _CLEAR = 4  # Standard errors.
-#: From a fit and weights on its rows, an estimate and the scale of the bias that a hidden confounder can bring.
-Augmented = Callable[[Fit, np.ndarray], tuple[Score, float]]
 
 
-def locally_adjusted(
-    augmented: Augmented, fits: Sequence[Fit], weights: np.ndarray, basis: Basis, terms: Sequence[Term]
-) -> tuple[Score, Sensitivity]:
-    """The estimate by the first of `fits`, of which the others are drafts.
+def locally_balanced(
+    weights: np.ndarray, basis: Basis, terms: Sequence[Term], outcome: Regression
+) -> np.ndarray | None:
+    """The weights on the outcome's rows, or None if neither it nor the treatment's `terms` bend two covariates.
 
-    A fit that is still moving is still biased, so the interval allows for as much again as the estimate moved: since
-    the drafts, and here beyond chance. `basis` has the covariates, and `terms` are those that the treatment needed.
+    That is done in the space where they and the residuals show most pattern, and in any other where they clearly do.
     """
-    (score, scale), outcome, left = augmented(fits[0], weights), fits[0].regression, 0.0
-    if spaces := _neighbourhoods(basis, terms, outcome):
-        weights = _balanced(weights, outcome.fit.residuals, spaces)
-        before, (score, _) = score, augmented(fits[0], weights)
-        moved = score - before
-        left = max(moved.value**2 - moved.stderr**2, 0)
-    score = score.allowing_for(
-        left + sum((augmented(draft, weights)[0].value - score.value) ** 2 for draft in fits[1:])
-    )
-    return score, Sensitivity(score.value, score.interval, scale)
+    if not (spaces := _neighbourhoods(basis, terms, outcome)):
+        return None
+    signs = np.array([[space.agreement(weights), space.agreement(outcome.fit.residuals)] for space in spaces])
+    for rank, at in enumerate(np.argsort(-signs.sum(1), kind="stable")):
+        if not rank or (signs[at, 0] > _CLEAR and spaces[at].agreement(weights) > _CLEAR):
+            weights = weights - spaces[at].passed_on(weights)
+    return weights
 
 
 def _neighbourhoods(basis: Basis, terms: Sequence[Term], outcome: Regression) -> list[Neighbours]:
@@ -56,15 +47,6 @@ def _neighbourhoods(basis: Basis, terms: Sequence[Term], outcome: Regression) ->
         lengths = np.minimum.accumulate(indices.std(1) + 1e-9)
         found.append(Neighbours(indices.argsort().argsort() / indices.shape[1], lengths))
     return found
-
-
-def _balanced(weights: np.ndarray, residuals: np.ndarray, spaces: Sequence[Neighbours]) -> np.ndarray:
-    """In the space where weights and residuals show most pattern, and in any other where the weights clearly do."""
-    signs = np.array([[space.agreement(weights), space.agreement(residuals)] for space in spaces])
-    for rank, at in enumerate(np.argsort(-signs.sum(1), kind="stable")):
-        if not rank or (signs[at, 0] > _CLEAR and spaces[at].agreement(weights) > _CLEAR):
-            weights = weights - spaces[at].passed_on(weights)
-    return weights
 
 
 def _merged(supports: Iterable[Inputs]) -> list[Inputs]:

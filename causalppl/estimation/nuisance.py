@@ -101,7 +101,7 @@ class Learners:
         """
         regression = regress(basis, y, rows, start=[*start, *_squares(basis)], thorough=True)
         count = len(basis.linear) if covariates is None else covariates
-        return self._fits(self.outcome, basis, y, refined(basis, regression, y, count))
+        return self._fits(self.outcome, basis, y, refined(basis, regression, y, count, start))
 
     def of_pair(self, basis: Basis, y: np.ndarray, sides: np.ndarray, start: Sequence[Term]) -> list[Fit]:
         """The same, with one regression for the arms whose `sides` are 1 and -1. It predicts for every row in each.
@@ -111,7 +111,7 @@ class Learners:
         rows, paired = np.flatnonzero(sides), basis.paired(np.where(sides < 0, -1.0, 1.0))
         terms = [*start, *_squares(basis)]
         regression = regress(paired, y[rows], rows, start=terms, sides=sides[rows] > 0, thorough=True)
-        regressions = refined(paired, regression, y[rows], len(basis.linear))
+        regressions = refined(paired, regression, y[rows], len(basis.linear), start)
         if len(basis.linear) and self.outcome is None:
             both = (one.held_out.reshape(2, -1) for one in regressions)
             return list(map(Fit, regressions, (np.where(sides < 0, pair[::-1], pair) for pair in both)))

@@ -24,7 +24,10 @@ from causalppl.table.cells import as_number
 _FEW_VALUES = 5
 MOST_ARMS = 20
 _MOST_GROUPS = 50
-_CONTROL_WORDS = ("control", "placebo", "sham", "baseline", "untreated", "none", "no", "never", "false")
+_CONTROL = re.compile(
+    r"(control|ctrl|placebo|sham|vehicle|baseline|untreated|usual|standard|wait.?list|holdout|without)([\W\d_].*)?"
+    r"|none|no|never|false|before|pre"
+)
 _NEGATION = "(un|non|not|no|without)[ _-]?"
 
 
@@ -88,7 +91,7 @@ def as_treatment(column: Column, treated: Any = None, control: Any = None, decla
 def _is_control(level: Any, levels: Sequence[Any]) -> bool:
     """Whether it is a word such as "placebo", or denies another level, as "unexposed" does."""
     word, words = str(level).casefold(), [str(other).casefold() for other in levels]
-    return word in _CONTROL_WORDS or any(re.fullmatch(_NEGATION + re.escape(other), word) for other in words)
+    return any([_CONTROL.fullmatch(word), *(re.fullmatch(_NEGATION + re.escape(other), word) for other in words)])
 
 
 def _position(column: Column, levels: Sequence[Any], value: Any, declared: bool) -> int:

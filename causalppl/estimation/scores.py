@@ -73,6 +73,8 @@ class Answer:
     #: Where it is not the score's own.
     interval: tuple[float, float] | None = None
     first_stage: float | None = None
+    #: Each row's share of the error that its covariates cannot foretell.
+    noise: np.ndarray | None = None
 
     def widened(self, factor: float) -> Answer:
         """With a standard error so many times as great."""

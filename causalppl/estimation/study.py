@@ -81,10 +81,10 @@ class Study:
         found: dict[str, Any] = {"value": 0.0, "stderr": 0.0, "interval": (0.0, 0.0)}
         if not exact:
             counts, answer = self._copies, self._estimator(comparison, group)
-            if counts is None:
-                refuse_runs(answer.score.influence[group])
-            else:
+            if counts is not None:
                 answer = answer.widened(float(counts[group].mean()) ** 0.5)
+            elif not where:
+                refuse_runs(answer.noise, self.treatment.values, self.y)
             found = {name: getattr(answer, name) for name in ("overlap", "balance", "sensitivity", "first_stage")}
             found |= {"value": answer.score.value, "stderr": answer.score.stderr}
             found["interval"] = answer.interval or answer.score.interval
@@ -121,7 +121,7 @@ class Study:
             return lambda pair, group: ratio(Comparison(*scale[np.array(pair)]) if treatment.levels else pair, group)
         plain = self._given(treatment, design.covariates)
         if not design.mediators:
-            return self._adjusted(plain, self.y)
+            return plain.estimator(self.y, self.target) if isinstance(plain, Arms) else plain.estimator(self.y)
         mediated: Any = self._given(treatment, design.covariates + design.mediators)
         if isinstance(plain, Arms):
             return frontdoor.through_arms(plain, mediated, self.y, self.target)
@@ -138,20 +138,16 @@ class Study:
             return predicted()
         tool = as_treatment(column)
         exposure = self._given(tool, names)
-        on_outcome, on_treatment = self._adjusted(exposure, self.y), self._adjusted(exposure, doses)
-        ratio = instrument.ratio(tool.name, on_outcome, on_treatment, tool.comparisons)
-        return ratio if tool.levels else instrument.unless_weak(ratio, predicted)
+        if isinstance(exposure, Doses):
+            return instrument.unless_weak(instrument.numeric(exposure, doses, self.y), predicted)
+        on_outcome, on_treatment = (exposure.estimator(response, self.target) for response in (self.y, doses))
+        return instrument.ratio(tool.name, on_outcome, on_treatment, tool.comparisons)
 
     def _covariates(self, names: tuple[str, ...]) -> Covariates:
         return Covariates([self.columns[name] for name in names], len(self.y), self.groups)
 
     def _given(self, treatment: Treatment, names: tuple[str, ...]) -> Arms | Doses:
         return treatment.given(self._covariates(names), self.learners)
-
-    def _adjusted(self, exposure: Arms | Doses, y: np.ndarray) -> Estimator:
-        if isinstance(exposure, Arms):
-            return exposure.estimator(y, self.target)
-        return exposure.estimator(y, flexible=not self.design.instrument)
 
     def _label(self, comparison: Comparison) -> str:
         name = self.treatment.name

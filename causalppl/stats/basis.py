@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from causalppl.stats.taming import fairly_scaled
 from causalppl.stats.view import View
 from causalppl.table import Column
 
 _QUANTILES = (np.arange(128) + 0.5) / 128
 _WAVES = 7
-_WILD = 20  # Widths of a column's middle 98%. A long tail seldom reaches so far, and is better left whole.
+_LEAST_STEPS, _MOST_STEPS = 30, 50_000
 MOST_SORTED = 20_000
 #: Each takes a column that is centred on its median and scaled by its quartiles, and the column's least value.
 _CURVES: tuple[Callable[[np.ndarray, np.ndarray], np.ndarray], ...] = (
@@ -63,17 +64,6 @@ def two_valued(x: np.ndarray) -> np.ndarray:
     return ((x == x.min(1, keepdims=True)) | (x == x.max(1, keepdims=True))).all(1)
 
 
-def fenced(x: np.ndarray) -> np.ndarray:
-    """`x`, with any row that has a wild cell clipped to as far beyond its middle 98% as that is wide."""
-    sample = np.sort(x[:, :: 1 + x.shape[1] // 2048])
-    edge = max(sample.shape[1] // 100, min(2, sample.shape[1] // 10))
-    low, high = sample[:, edge], sample[:, -1 - edge]
-    width = high - low
-    wild = (width > 0) & (np.maximum(x.max(1) - high, low - x.min(1)) > _WILD * width)
-    reach = np.where(wild, width, np.inf)
-    return x.clip((low - reach)[:, None], (high + reach)[:, None]) if wild.any() else x
-
-
 class Basis:
     """Inputs with one row per variable and one column per unit, and curves and steps in each.
 
@@ -81,24 +71,24 @@ class Basis:
         x: the inputs. After the first `observed` units come whole copies of them with other values, to predict for.
 
     Attributes:
-        linear: `x`, fenced and standardised, and then what each fence cut off.
+        linear: `x` on fair scales, standardised, and then what those scales lost.
         inputs: its rows, and any that `paired` added.
         distinct: about how many values each takes.
         profiles: the inputs that a regression found to need a free curve, and its knots. Later ones start with them.
         curved: which of them take more than two values.
+        counting: those that move in many equal steps, as days do, and each unit's number of steps.
         moments: roughly, each curve's mean, its variance, and the variance that a straight line leaves in it.
     """
 
     def __init__(self, x: np.ndarray, observed: int | None = None) -> None:
-        if (tame := fenced(x)) is not x:  # One wild cell would otherwise set the scale, and flatten all the others.
-            x = np.vstack([tame, *(row - part for row, part in zip(x, tame, strict=True) if (row != part).any())])
-        self.linear, self.units = standardized(x), x.shape[1]
+        self.linear, self.units = standardized(fairly_scaled(x)), x.shape[1]
         self.inputs = list(self.linear)
         self.observed = self.units if observed is None else observed
         single = self.linear.astype(np.float32)
         ordered = np.sort(single[:, : self.observed : 1 + self.observed // MOST_SORTED])
         self.distinct = 1 + np.count_nonzero(ordered[:, 1:] != ordered[:, :-1], axis=1)
         self.curved = np.flatnonzero(self.distinct > 2)
+        self.counting = self._counting(ordered)
         self.profiles: dict[int, int] = {}
         sample = ordered[self.curved[:, None], (_QUANTILES * ordered.shape[1]).astype(int)]
         middle = (sample[:, 63:64] + sample[:, 64:65]) / 2
@@ -118,6 +108,7 @@ class Basis:
         """Each unit twice, with one more input that is its sign and then the opposite."""
         both = copy.copy(self)
         both.units, both._robust = 2 * self.units, np.tile(self._robust, 2)
+        both.counting = {j: np.tile(steps, 2) for j, steps in self.counting.items()}
         both.inputs = [*self.inputs, np.concatenate([signs, -signs])]
         return both
 
@@ -171,6 +162,17 @@ class Basis:
         """Of the curved inputs, standardised."""
         squares = self.linear[self.curved]
         return standardized(np.square(squares, out=squares), squares)
+
+    def _counting(self, ordered: np.ndarray) -> dict[int, np.ndarray]:
+        gaps = ordered[:, 1:] - ordered[:, :-1]
+        spans = (ordered[:, -1] - ordered[:, 0]) / np.where(gaps > 0, gaps, np.inf).min(1, initial=np.inf)
+        found = {}
+        for j in np.flatnonzero((spans >= _LEAST_STEPS) & (spans <= min(_MOST_STEPS, 10 * self.observed))).tolist():
+            values = np.unique(self.linear[j, : self.observed])
+            steps = (self.linear[j] - self.linear[j].min()) / np.diff(values).min()
+            if np.abs(steps - (whole := steps.round())).max() < 0.01 and whole.max() <= _MOST_STEPS:
+                found[j] = whole.astype(np.intp)
+        return found
 
     def _moments(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         shapes = self._all_shapes(self._sample).astype(np.float64)

@@ -6,13 +6,14 @@ that function too, an effect is biased by far more than the small loss of fit wo
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from operator import attrgetter
 
 import numpy as np
 
 from causalppl.stats import ridge
-from causalppl.stats.basis import Basis, standardized, two_valued
+from causalppl.stats.basis import Basis, Term, standardized, two_valued
 from causalppl.stats.network import Network
 from causalppl.stats.patterns import by_relevance, chance_of_pattern
 from causalppl.stats.regression import Regression, searched
@@ -24,6 +25,9 @@ _MODEST_ROWS = 2000
 _MOST_WEIGHTS, _ROWS_PER_WEIGHT = 400, 8
 #: With so many rows, the error in the weights of the inputs is too small to count.
 _AMPLE_ROWS = 30 * _MOST_WEIGHTS
+_MANY_BENDS = 3
+#: A network that no pattern called for may raise the held-out error by this factor, since it lowers the bias.
+_TOLERATED = 1.02
 _HEAT_STEPS = 12
 #: The share of the likeliest penalty that is used. Shrinking less costs a little variance, and leaves less bias.
 _LENIENCE = 0.25
@@ -33,27 +37,39 @@ _LEAST_WORST = 20
 _CROWDED = 0.15
 
 
-def refined(basis: Basis, regression: Regression, y: np.ndarray, covariates: int) -> list[Regression]:
+def refined(
+    basis: Basis, regression: Regression, y: np.ndarray, covariates: int, start: Sequence[Term]
+) -> list[Regression]:
     """The least-squares `regression` of `y`, unless it shows signs of having missed something.
 
     If it does, the same with a network's terms, and then a draft of that from halfway through the network's training.
-    The first so many inputs are `covariates`, and any others are the treatment.
+    The first so many inputs are `covariates`, and any others are the treatment. The regression had this `start`.
     """
-    residuals, rows = regression.fit.residuals, regression.rows
+    residuals = regression.fit.residuals
     if len(y) < _LEAST_ROWS or len(basis.inputs) < 2 or residuals @ residuals <= 1e-8 * len(y) * y.var():
         return [regression]
-    units = regression.view.rows
-    some = np.searchsorted(rows, units) if len(units) < len(y) else slice(None)
-    x = np.vstack(
-        [regression.view.tamed[0], *(standardized(signs[units]) for signs in basis.inputs[len(basis.linear) :])]
-    )
-    order = by_relevance(x, regression.design[len(regression.design) - len(regression.chosen) :, some], y[some])
-    curved = (order[:, None] == basis.curved).any(1)
-    # The more terms were needed, the likelier that more are missing, and the less proof is asked.
-    needed = len(regression.chosen) * min(_MODEST_ROWS / len(y), 1) ** 0.5
-    if chance_of_pattern(x[order], curved, y[some], residuals[some]) > np.exp(needed) / len(y):
+    order, patterned = _survey(basis, regression, y)
+    # Curve upon curve in the fit itself is how the search imitates a threshold on a score, and it does that poorly.
+    if not patterned and sum(not term.inputs for term in (*start, *regression.chosen)) < _MANY_BENDS:
         return [regression]
-    return _with_network(regression, y, standardized(basis.tamed(slice(None))[order]), curved, order < covariates)
+    x = standardized(basis.tamed(slice(None))[order])
+    found = _with_network(regression, y, x, np.isin(order, basis.curved), order < covariates)
+    before, after = (np.mean((y - one.held_out[regression.rows]) ** 2) for one in (regression, found[0]))
+    return found if patterned or after < _TOLERATED * before else [regression]
+
+
+def _survey(basis: Basis, regression: Regression, y: np.ndarray) -> tuple[np.ndarray, bool]:
+    """The foremost inputs, and whether the residuals show a pattern in them."""
+    units, chosen = regression.view.rows, len(regression.chosen)
+    some = np.searchsorted(regression.rows, units) if len(units) < len(y) else slice(None)
+    signs = (standardized(values[units]) for values in basis.inputs[len(basis.linear) :])
+    x = np.vstack([regression.view.tamed[0], *signs])
+    order = by_relevance(x, regression.design[len(regression.design) - chosen :, some], y[some])
+    chance = chance_of_pattern(
+        x[order], (order[:, None] == basis.curved).any(1), y[some], regression.fit.residuals[some]
+    )
+    # The more terms were needed, the likelier that more are missing, and the less proof is asked.
+    return order, chance <= np.exp(chosen * min(_MODEST_ROWS / len(y), 1) ** 0.5) / len(y)
 
 
 def _with_network(
@@ -72,9 +88,11 @@ def _with_network(
     # With squares among its inputs, a unit can be a round bump. Without them, there is room for more units.
     bent, error = x[curved & covariate], attrgetter("error")
     network = min(entrant(bent[:0]), entrant(standardized(bent**2)), key=error).settled()
+    if len(bent):
+        network = min(network, entrant(_stairs(bent, size // 3)).settled(), key=error)
     if len(close := _close_ups(bent, units, network.residuals)):
         network = min(network, entrant(close).settled(), key=error)
-    penalties = np.full(len(design), _LEAST_PENALTY)
+    penalties = np.maximum(np.where(free, 0, _LENIENCE * regression.fit.penalty), _LEAST_PENALTY)
     if network.error < np.mean(regression.fit.residuals**2) / (1 - len(design) / len(y)) ** 2:
         rivals = ~free & (np.arange(len(design)) >= len(design) - len(regression.chosen))
         penalties[rivals] = _LENIENCE * _likeliest_penalty(design, rivals, network.residuals)
@@ -82,6 +100,13 @@ def _with_network(
         network = Network(ramps, units, orthonormal(design), y[some], size).settled()
     indices = network.indices(np.flatnonzero(~covariate), regression.rows)
     return _joined(replace(regression, indices=indices), y, penalties, network)
+
+
+def _stairs(x: np.ndarray, most: int) -> np.ndarray:
+    """Soft steps at evenly spaced ranks of each input. With them, one unit can follow a score that adds up points."""
+    count = int(np.clip(most // len(x), 3, 32))
+    ranks = np.array([np.interp(row, np.quantile(row, grid := np.linspace(0, 1, count + 2)), grid) for row in x])
+    return standardized(np.tanh((ranks[:, None] - grid[1:-1, None]) * (2 * count + 2)).reshape(-1, x.shape[1]))
 
 
 def _close_ups(x: np.ndarray, units: np.ndarray, residuals: np.ndarray) -> np.ndarray:
@@ -109,13 +134,13 @@ def _joined(regression: Regression, y: np.ndarray, penalties: np.ndarray, networ
     terms[0], terms[1 : old + 1], terms[old + 1] = network.output(0.5), regression.terms, network.output()
     network.derivatives(terms[old + 2 :])
     design = terms[:, : len(y)] if len(y) == regression.observed else terms.take(regression.rows, axis=1)
-    gram = design @ design.T
+    gram, plain = design @ design.T, np.pad(regression.plain, (1, 1 + count))
     penalties = np.concatenate([[_LEAST_PENALTY], penalties, [_LEAST_PENALTY], np.full(count, _LENIENCE)])
 
     def fitted(part: slice) -> Regression:
         inverse = np.linalg.inv(gram[part, part] + np.diag(penalties[part]))
         coefficients = inverse @ (design[part] @ y)
         fit = ridge.Ridge(coefficients, gram[part, part], inverse, _LENIENCE, y - coefficients @ design[part])
-        return replace(regression, terms=terms[part], design=design[part], fit=fit)
+        return replace(regression, terms=terms[part], design=design[part], plain=plain[part], fit=fit)
 
     return [fitted(slice(1, None)), fitted(slice(old + 1))]

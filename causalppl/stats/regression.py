@@ -22,6 +22,14 @@ _SEARCHED = 3000
 _THOROUGH = 3
 
 
+class Curves(NamedTuple):
+    """The part of a fit that its plain terms cannot give, its gain in twice the log likelihood, and its freedom."""
+
+    coefficients: np.ndarray
+    gain: float
+    freedom: float
+
+
 @dataclass(frozen=True, eq=False)
 class Regression:
     """A fit to some rows of a basis.
@@ -75,6 +83,19 @@ class Regression:
                 twins = self.terms[:, offset : offset + observed][:, rows]
                 index[offset : offset + observed][rows] -= np.einsum("kn,kn->n", pull, twins) * errors
         return self._mean(index)
+
+    @cached_property
+    def curves(self) -> Curves:
+        fit, plain, curved = self.fit, self.plain, ~self.plain
+        if plain.all():
+            return Curves(np.zeros(len(plain)), 0, 0)
+        square = fit.curvature[plain][:, plain]
+        coefficients = fit.coefficients * curved
+        square.flat[:: len(square) + 1] += 1e-8 * square[0, 0]
+        coefficients[plain] = -np.linalg.solve(square, fit.curvature[plain] @ coefficients)
+        noise = 1 if fit.weights is not None else fit.residuals @ fit.residuals / len(fit.residuals) + 1e-300
+        freedom = (fit.inverse[curved] * fit.curvature[curved]).sum()
+        return Curves(coefficients, coefficients @ fit.curvature @ coefficients / noise, freedom)
 
     def balanced(self, weights: np.ndarray, target: np.ndarray) -> np.ndarray:
         """Weights on the fitted rows, moved least so that they sum each term as `target` does over all units.

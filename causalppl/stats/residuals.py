@@ -14,10 +14,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from causalppl.stats.basis import Basis, encode, fenced, standardized
+from causalppl.stats.basis import Basis, encode, standardized
 from causalppl.stats.contingency import Codes, as_codes, strata, table_test
 from causalppl.stats.independence import Dependence, IndependenceTest, by_given
 from causalppl.stats.streaming import streamed, stretches
+from causalppl.stats.taming import fenced
 from causalppl.table import Column
 
 _WAVES = 4

@@ -122,7 +122,7 @@ def steps(basis: Basis, view: View, scores: np.ndarray) -> list[Candidate]:
         gains = (sums[:, width:] - sums[:, :-width]) ** 2 / np.maximum(below[:, width:] - below[:, :-width], 3)
         j, cut = divmod(int(gains.argmax()), gains.shape[1])
         if count * gains[j, cut] > PROMISE * cost:
-            slivers.append(Candidate(partial(_sliver, basis, 0, j, cut, cut + width), cost))
+            slivers.append(Candidate(partial(_sliver, basis, 0, j, cut, cut + width), cost, inputs=_input(basis, j)))
     return found + slivers
 
 
@@ -141,7 +141,9 @@ def moved_steps(
             sums = np.bincount(view.bins[j], inside * scores, basis.bins).cumsum()
             gains = len(scores) * (sums - sums[cut]) ** 2 / np.maximum(np.abs(below - below[cut]), 3)
             if gains[best := int(gains.argmax())] > PROMISE * (cost := price(100)):
-                found.append(Candidate(partial(_sliver, basis, parent, j, cut, best), cost))
+                found.append(
+                    Candidate(partial(_sliver, basis, parent, j, cut, best), cost, None, _input(basis, j), (parent,))
+                )
     return found
 
 

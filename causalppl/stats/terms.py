@@ -11,6 +11,7 @@ import numpy as np
 
 from causalppl.stats import ridge, screening
 from causalppl.stats.basis import Basis, Inputs, Units
+from causalppl.stats.cycles import cycles
 from causalppl.stats.screening import Candidate, Recipe
 from causalppl.stats.spectrum import joint_terms
 from causalppl.stats.view import View
@@ -92,7 +93,7 @@ def _shortlists(
     if sharp:
         yield screening.products(basis, design, view, scores, closely=True) + others
     if joint:
-        yield joint_terms(basis, design, view, y, fit)
+        yield joint_terms(basis, design, view, y, fit) + cycles(basis, view.rows, scores)
 
 
 def _standard(recipe: Recipe, mean: float, spread: float, terms: np.ndarray, units: Units) -> np.ndarray:
