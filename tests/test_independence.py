@@ -87,6 +87,47 @@ def test_dependence_without_correlation_is_found(link):
     assert make_test("nonlinear", a + z, link(a, e), z)([(0, 1, [2])]).pvalues[0] < 1e-6
 
 
+@pytest.mark.parametrize("change", [lambda x, w: x, lambda x, w: x * w, lambda x, w: np.sin(3 * w)])
+def test_dependence_whose_sign_changes_is_found(change):
+    rng = np.random.default_rng(0)
+    (x, w, noise), coin = rng.normal(size=(3, 1000)), rng.choice([-1, 1], 1000)
+    (pvalue,), (strength,) = make_test("nonlinear", coin, coin * change(x, w) + noise, x, w)([(0, 1, [2, 3])])
+    assert pvalue < 1e-6
+    assert strength > 0.25
+
+
+@pytest.mark.parametrize("held", [[2], [2, 3]])
+def test_a_sign_for_each_group_is_found(held):
+    rng = np.random.default_rng(0)
+    (x, noise), coin, group = rng.normal(size=(2, 1000)), rng.choice([-1, 1], 1000), rng.integers(10, size=1000)
+    y = 0.4 * coin * (-1) ** group + noise
+    assert make_test("nonlinear", coin, y, group, x)([(0, 1, held)]).pvalues[0] < 1e-6
+
+
+def test_narrow_dependence_is_found():
+    rng = np.random.default_rng(0)
+    (z, e, noise), codes = rng.normal(size=(3, 1500)), rng.integers(30, size=1500)
+    rarest = codes == np.bincount(codes).argmin()
+    assert make_test("nonlinear", z + e, z + np.sin(3 * (z + e)) + noise, z)([(0, 1, [2])]).pvalues[0] < 1e-6
+    columns = [
+        Column("a", 1.0 * codes, tuple(map(str, range(30)))),
+        Column("b", z + 2 * rarest + noise),
+        Column("z", z),
+    ]
+    assert independence_test(columns, "nonlinear")([(0, 1, [2])]).pvalues[0] < 0.01
+
+
+def test_what_both_regressions_miss_raises_no_false_alarm():
+    """Without the comparison between near rows, nearly every one of these is rejected."""
+    rng, pvalues = np.random.default_rng(0), []
+    for _ in range(20):
+        z = rng.normal(size=(5, 1000))
+        a, b = np.median(z, axis=0) + 0.5 * rng.normal(size=(2, 1000))
+        pvalues += [make_test("nonlinear", a, b, *z)([(0, 1, range(2, 7))]).pvalues[0]]
+    assert sum(pvalue < 0.05 for pvalue in pvalues) <= 4
+    assert make_test("nonlinear", a, b + 0.4 * a, *z)([(0, 1, range(2, 7))]).pvalues[0] < 1e-6
+
+
 def test_holm():
     np.testing.assert_allclose(holm(np.array([0.04, np.nan, 0.01, 0.03])), [0.06, np.nan, 0.03, 0.06])
 
