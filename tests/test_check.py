@@ -1,10 +1,12 @@
 import json
 
 import numpy as np
+import pandas
 import pyro
 import pyro.distributions as dist
 import pytest
 from matplotlib import pyplot
+from scipy.signal import lfilter
 
 from causalppl import CausalError, CausalGraph, check, load, scm
 
@@ -56,6 +58,30 @@ def test_what_cannot_be_tested_is_not_passed_quietly():
     assert "3 more could not be tested" in str(check(graph, data | {"e": np.zeros(1500)}))
     with pytest.raises(CausalError, match="limit is 250"):
         check(CausalGraph([], names := list(map(str, range(300)))), dict.fromkeys(names, data["a"]))
+
+
+def test_a_time_series_is_refused():
+    rng, graph = np.random.default_rng(0), CausalGraph([], ["a", "b", "day", "seldom"])
+    a, b = lfilter([1], [1, -0.8], noise := rng.normal(size=(2, 1000)))
+    data = {"day": np.arange(1000), "seldom": np.where(rng.random(1000) < 0.9, np.nan, rng.normal(size=1000))}
+    a[::50] = np.nan
+    with pytest.raises(CausalError, match="'a', 'b', as in a time series"):
+        check(graph, data | {"a": a, "b": b}, missing="drop")
+    assert check(graph, data | {"a": noise[0], "b": noise[1]}, missing="drop")
+
+
+@pytest.mark.parametrize("keys", [["x"], ["site", "x"], ["site", "a", "b"], ["kind", "site", "x"], ["b", "site"]])
+@pytest.mark.parametrize("sites", [5, 100, 300])
+def test_a_sorted_table_is_no_time_series(keys, sites):
+    rng, graph = np.random.default_rng(0), CausalGraph([(z, y) for z in ("site", "x") for y in "ab"], ["kind"])
+    site, x = rng.integers(sites, size=1000), rng.normal(size=1000)
+    a, b = np.array([x * x, np.cos(2 * x)]) + 0.01 * rng.normal(size=(2, 1000)) + rng.normal(size=(2, sites))[:, site]
+    frame = pandas.DataFrame({"site": site, "x": x, "a": a, "b": b, "kind": rng.choice(["p", "q"], 1000)})
+    pvalues = [
+        sorted(one.pvalue for one in check(graph, table, test="linear").tests)
+        for table in (frame, frame.sort_values(keys), frame.sort_values(keys, ascending=False))
+    ]
+    assert pvalues[0] == pytest.approx(pvalues[1]) == pvalues[2]
 
 
 def test_a_model_is_plotted_against_the_data():

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from causalppl.discovery.rows import drifting, refuse_selection, refuse_series
+from causalppl.discovery.rows import drifting, refuse_selection
 from causalppl.discovery.structure import Structure
 from causalppl.errors import CausalError, listing
 from causalppl.graph.arguments import Names, as_names
@@ -16,6 +16,7 @@ from causalppl.stats.arguments import drops_rows, whole
 from causalppl.stats.basis import standardized
 from causalppl.stats.contingency import MOST_LEVELS
 from causalppl.stats.outliers import end_of_bulk
+from causalppl.stats.series import refuse_series
 from causalppl.table import Column, Columns, as_column, read_columns
 
 LEAST_ROWS = 20
@@ -65,7 +66,7 @@ def variables(data: Any, columns: Names | None, missing: str, most: int, also: S
     found = [Column(str(c.name), c.values if rows == len(kept) else c.values[kept], c.states) for c in found]
     if constant := [c.name for c in found if c.values[0] == c.values[1] and c.values.min() == c.values.max()]:
         raise CausalError(f"{listing(constant)} is constant, so it shows no cause or effect. Leave it out.")
-    refuse_series(found)
+    refuse_series(found, "search")
     result = Table(found)
     if rows < len(kept):
         refuse_selection(unabridged, kept)

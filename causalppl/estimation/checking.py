@@ -16,6 +16,7 @@ from causalppl.graph.arguments import as_names
 from causalppl.graph.independence import Independence
 from causalppl.stats import holm, independence_test
 from causalppl.stats.arguments import checked_alpha, checked_seed
+from causalppl.stats.series import refuse_series
 from causalppl.table import Column
 
 if TYPE_CHECKING:
@@ -67,7 +68,10 @@ def check(
     implied = list(iter(graph.implied_independencies()))
     needed = {name for one in implied for name in (one.a, one.b, *one.given)}
     gappy = table.demand_leave(name for name in table.table if name in needed)
-    _refuse_copies([table[name] for name in table.table] if implied else [])
+    columns = {name: table[name] for name in table.table}
+    if implied:
+        _refuse_copies(list(columns.values()))
+        refuse_series(list(columns.values()), "check")
     pvalues, strengths, rows = _run(implied, table, set(gappy), test, seed)
     found = [
         Finding(*parts)
@@ -87,7 +91,7 @@ def check(
         rows=table.table.rows,
         incomplete=int(np.any([table.gaps(name) for name in gappy], axis=0).sum()),
         graph=graph,
-        columns={name: table[name] for name in table.table},
+        columns=columns,
         model=None if isinstance(model_or_graph, CausalGraph) else model_or_graph,
         seed=seed,
     )
