@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 from timing import heading, once, row, warm
 
+from causalppl import CausalError
 from causalppl.discovery import Structure, distance, fci, gin, lingam, pc, rank_structure
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
@@ -105,7 +106,10 @@ def discovery_accuracy(seeds=range(1000, 1020)):
         found = [gin(simulate(CHAIN, 2000, seed, noise)) for seed in seeds]
         right = sum([one.clusters[name] for name in one.order] == CLUSTERS for one in found)
         print(f"| `gin`, {noise} noise: runs with the right clusters and order | {right} | |")
-    right = sum(not distance(rank_structure(simulate(HIERARCHY, 5000, seed)), HIERARCHY) for seed in seeds)
+    right = 0
+    for seed in seeds:
+        with contextlib.suppress(CausalError):  # A refusal is not right.
+            right += not distance(rank_structure(simulate(HIERARCHY, 5000, seed)), HIERARCHY)
     print(f"| `rank_structure`: runs with the whole hierarchy | {right} | |")
 
 
