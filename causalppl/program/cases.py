@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import random
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
@@ -206,6 +206,8 @@ class Cases:
         self._guards: list[Mapping[str, list[int]]] = []
         self._handovers: dict[Recording, Callable[[], Handovers]] = {}
         self._steps = 0
+        #: The variables of the graph, if one was found. Only the loop can report a unit that draws another.
+        self.variables: Container[str] | None = None
         #: Whether any run, kept or not, branched on a learned value or made a Python number of it.
         self.learned_left = any(run.tape.learned_left for run in known if run)
         self._cases: defaultdict[str, dict[object, Case]] = defaultdict(dict)
@@ -267,6 +269,8 @@ class Cases:
         # Runs are kept for other variables to use, but a long story's thousands of them would fill the memory.
         shared = len(self._cases[name]) < _FEW_CASES or self._steps < _MOST_STEPS
         recording = self._record(lambda v: parents[v] if v in parents else context(v), leader, None if shared else name)
+        if self.variables is not None and any(drawn not in self.variables for drawn in recording.steps):
+            raise CannotBatch(leader)
         if shared:
             self._add(recording)
             self._read[name] += 1

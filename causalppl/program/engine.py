@@ -41,6 +41,7 @@ class Engine:
         self.network = network
         self._batched = batched and not network.structure.opaque
         self._story = recorded or Cases(network.story.program)
+        self._story.variables = network.structure.variables
         self._functions: dict[Node, Cases] = {}
         self._may_loop = True
         self._looped: set[str | Node] = set()

@@ -69,5 +69,5 @@ def stray_randomness(where: str) -> CausalError:
         f"{where} changes between runs although every variable is the same. It draws random numbers outside "
         "pyro.sample (torch.randn, numpy.random, random, dropout, a layer built inside the story, a site hidden by "
         "poutine.block) or keeps state from run to run. Make each random value a variable, and put modules in "
-        "eval() mode."
+        "eval() mode. Make seeded constants outside the story, or with numpy.random.default_rng(seed)."
     )

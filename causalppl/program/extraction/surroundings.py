@@ -52,6 +52,16 @@ def _is_followed(module: str | None, file: str | None) -> bool:
     return is_users(file) if file else package not in sys.stdlib_module_names
 
 
+def closed_over(function: types.FunctionType) -> list[Any]:
+    contents = []
+    for cell in function.__closure__ or ():
+        try:
+            contents.append(cell.cell_contents)
+        except ValueError:  # The name is not bound yet.
+            continue
+    return contents
+
+
 class Surroundings:
     """`fingerprint` changes when the story might; it might compare values with `numbers` and `texts`."""
 
@@ -125,12 +135,7 @@ class Surroundings:
 
     def _read_by(self, function: types.FunctionType) -> list[Any]:
         self.hides_tensors |= str(function.__globals__.get("__name__")).startswith("torch._functorch")
-        parts: list[Any] = [function.__defaults__, function.__kwdefaults__]
-        for cell in function.__closure__ or ():
-            try:
-                parts.append(cell.cell_contents)
-            except ValueError:  # The name is not bound yet.
-                continue
+        parts: list[Any] = [function.__defaults__, function.__kwdefaults__, *closed_over(function)]
         if is_users(function.__code__.co_filename) and self._home is None:
             self._home = (function.__module__ or "").partition(".")[0]
         if is_users(function.__code__.co_filename) and self._is_own(function.__module__):

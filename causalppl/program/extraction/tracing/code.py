@@ -73,9 +73,24 @@ class Code:
                 {name for step in steps if step.opname.startswith("STORE_") for name in names_of(step)},
                 any(step.opname == "YIELD_VALUE" for step in steps),
                 any(after <= block and after in ahead for block in blocks for after in self._after(block)),
-                min(self.depth[index] for index in [start, *indices]),
+                min(map(self._lowest, [start, *indices])),
             )
         return self._arms[start, join]
+
+    @property
+    def returns_something(self) -> bool:
+        """Whether it may return a true value."""
+        returned = [
+            step if step.opname == "RETURN_CONST" else before
+            for before, step in itertools.pairwise(self.instructions)
+            if step.opname.startswith("RETURN_") and step.opname != "RETURN_GENERATOR"
+        ]
+        return any("_CONST" not in step.opname or step.argval for step in returned)
+
+    def _lowest(self, index: int) -> int:
+        """The depth at an instruction, less the slots that it reorders, as the short way out of `a < b < c` does."""
+        instruction = self.instructions[index]
+        return self.depth[index] - (instruction.argval if instruction.opname == "SWAP" else 0)
 
     def _successors(self, index: int) -> list[int]:
         """The target of a jump comes first."""

@@ -24,6 +24,14 @@ class Method:
     function: Any
 
 
+@dataclass(slots=True, eq=False)
+class Super:
+    """What `super()` gives in a method of the class `kind`."""
+
+    owner: Value
+    kind: type
+
+
 def is_literal(obj: Any) -> bool:
     return isinstance(obj, ATOMS) or (type(obj) is tuple and len(obj) < 100 and all(map(is_literal, obj)))
 
@@ -73,6 +81,11 @@ class Containers(Heap):
         obj, held = owner.obj, owner.held
         if isinstance(obj, ModuleType):
             return self.element(self.scope(vars(obj)), Value(obj=name)).plus(owner.taint)
+        if isinstance(obj, Super):
+            bases = itertools.dropwhile(lambda kind: kind is not obj.kind, _classes(obj.owner.obj))
+            return _as_method(obj.owner, name, _class_attribute(list(bases)[1:], name))
+        if isinstance(obj, tuple) and name in (fields := getattr(type(obj), "_fields", ())):
+            return self.element(owner, Value(obj=fields.index(name)))
         own, inherited = _real_attribute(obj, name)
         if held and (name in held.attributes or own is not UNKNOWN):
             value = self.read(self._box(held, held.attributes, name), own)
@@ -82,7 +95,7 @@ class Containers(Heap):
             return self.attribute(self.know(CLEAN, kind), name).plus(self.around(owner) | (held.rest if held else 0))
         if name in ("shape", "ndim", "dtype", "device"):
             return Value(self.size(owner))
-        return Value(owner.taint, Method(owner, name, getattr(inherited, "__func__", inherited)), others=owner.helds)
+        return _as_method(owner, name, inherited)
 
     def set_attribute(self, owner: Value, name: str, value: Value) -> None:
         if isinstance(owner.obj, ModuleType):
@@ -127,9 +140,25 @@ class Containers(Heap):
             elif held.items is not None or held.grid is not None:
                 count = itertools.count() if held.grid is None else range(len(held.grid))
                 known = (self.element(source, Value(obj=position)) for position in count)
-            elif isinstance(source.obj, dict) and all(map(is_literal, source.obj)) and not self.size(source):
+            elif isinstance(source.obj, dict) and self.has_fixed_keys(source):
                 known = (Value(obj=key) for key in list(source.obj))
         return itertools.chain(known, (self._any_part(source) for _ in itertools.count()))
+
+    def has_fixed_keys(self, mapping: Value) -> bool:
+        """Whether a real dict has the same keys here in every run."""
+        return not self.imagining and all(map(is_literal, mapping.obj)) and not self.size(mapping)
+
+    def meet_parts(self, values: list[Value]) -> None:
+        """Match the objects inside these with their shadows, before a library can hand them out by another route."""
+        pending, seen = list(values), set[Held]()
+        while pending:
+            value = pending.pop()
+            if (held := value.held) and held not in seen and value.obj is not UNKNOWN and not self.imagining:
+                seen.add(held)
+                for key, box in (*enumerate(() if held.rest else held.items or ()), *(held.keys or {}).items()):
+                    pending += [self.read(box, _real_element(value.obj, key))] if box.value.held else []
+                for name, box in held.attributes.items():
+                    pending += [self.read(box, _real_attribute(value.obj, name)[0])] if box.value.held else []
 
     def _any_part(self, owner: Value) -> Value:
         return Value(self.whole(owner), others=owner.helds)
@@ -181,11 +210,19 @@ def _classes(obj: Any) -> tuple[type, ...]:
     return obj.__mro__ if isinstance(obj, type) else type(obj).__mro__
 
 
+def _class_attribute(classes: Iterable[type], name: str) -> Any:
+    return next((vars(kind)[name] for kind in classes if name in vars(kind)), UNKNOWN)
+
+
+def _as_method(owner: Value, name: str, inherited: Any) -> Value:
+    return Value(owner.taint, Method(owner, name, getattr(inherited, "__func__", inherited)), others=owner.helds)
+
+
 def _real_attribute(obj: Any, name: str) -> tuple[Any, Any]:
     """What the object itself has of this name, and what its class has. No code of theirs runs."""
     if obj is UNKNOWN or isinstance(obj, Method):
         return UNKNOWN, UNKNOWN
-    inherited = next((vars(kind)[name] for kind in _classes(obj) if name in vars(kind)), UNKNOWN)
+    inherited = _class_attribute(_classes(obj), name)
     try:
         if isinstance(inherited, MemberDescriptorType) and not isinstance(obj, type):
             return inherited.__get__(obj), UNKNOWN

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from types import FrameType
 
 from causalppl.program.extraction.tracing.code import Code
-from causalppl.program.extraction.tracing.heap import Box, Value
+from causalppl.program.extraction.tracing.heap import Box, Held, Value
 
 #: The empty slot beside a callable.
 NULL = Value()
@@ -27,6 +27,19 @@ class Call:
         return [*self.args, *self.kwargs.values()]
 
 
+def _unpacked(callee: Value, args: Value, kwargs: Value | None = None) -> Call | None:
+    """The call `callee(*args, **kwargs)`, if each of its operands has a shadow of its own."""
+    positional, named = _plain(args), _plain(kwargs) if kwargs else Held(keys={})
+    if not positional or positional.items is None or not named or named.keys is None:
+        return None
+    return Call(callee, [box.value for box in positional.items], {key: box.value for key, box in named.keys.items()})
+
+
+def _plain(value: Value) -> Held | None:
+    held = value.held
+    return None if not held or value.taint or value.others or held.rest or held.size or held.links else held
+
+
 @dataclass(slots=True)
 class Events:
     """What happened while one instruction ran."""
@@ -36,6 +49,8 @@ class Events:
     #: What functions of the story returned or yielded to it, and the taint of how often they yielded.
     results: list[Value] = field(default_factory=list)
     count: int = 0
+    #: The taint of what generators returned to it as they ended.
+    returned: int = 0
     #: The frames that it ran, each with whether it came to its end.
     ended: dict[Frame, bool] = field(default_factory=dict)
     #: Whether it called a function of the story itself, with no library in between.
@@ -59,6 +74,10 @@ class Frame:
     #: While a skipped arm is read, the variables that it sets.
     imagined: dict[str, Value] = field(default_factory=dict)
 
+    @property
+    def opname(self) -> str:
+        return self.code.instructions[self.index].opname if self.index is not None else ""
+
     def box(self, name: str) -> Box:
         return self.boxes.get(name) or self.boxes.setdefault(name, Box())
 
@@ -73,17 +92,17 @@ class Frame:
     def operands(self) -> list[Value]:
         """What the running instruction has taken from the stack, or a little more."""
         count = 1 - self.code.effect(self.index) if self.index is not None else 0
-        stores = self.index is not None and self.code.instructions[self.index].opname.startswith(("STORE", "DELETE"))
+        stores = self.opname.startswith(("STORE", "DELETE"))
         return [value for value in self.stack[-max(1, count - stores) :] if value is not NULL]
 
     def call(self) -> Call | None:
         """The running instruction, if it is a call."""
-        name = self.code.instructions[self.index].opname if self.index is not None else ""
+        name = self.opname
         if name not in ("CALL", "CALL_KW", "CALL_FUNCTION_EX"):
             return None
         callee, *args = self.operands() or [Value()]
         if name == "CALL_FUNCTION_EX":
-            return Call(callee, args, {}, starred=True)
+            return _unpacked(callee, *args) or Call(callee, args, {}, starred=True)
         keywords = args.pop().obj if name == "CALL_KW" else self.keywords
         split = len(args) - len(keywords)
         return Call(callee, args[:split], dict(zip(keywords, args[split:], strict=True)))

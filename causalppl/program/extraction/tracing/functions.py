@@ -8,7 +8,7 @@ from inspect import CO_VARARGS, CO_VARKEYWORDS
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from causalppl.program.extraction.surroundings import is_followed
+from causalppl.program.extraction.surroundings import closed_over, is_followed
 from causalppl.program.extraction.tracing.containers import Containers, Method, sequence
 from causalppl.program.extraction.tracing.frames import CONTEXT, Call, Frame
 from causalppl.program.extraction.tracing.heap import CLEAN, UNKNOWN, Box, Held, Value, is_data
@@ -135,7 +135,7 @@ def _reachable(heap: Containers, values: list[Value]) -> tuple[list[CodeType], l
                 scope = heap.scope(item.__globals__)
                 named = [heap.element(scope, Value(obj=name)) for name in _names(item.__code__) if name in scope.obj]
                 found.update({id(value): value for value in named})
-                pending += [value.obj for value in named] + _contents(item)
+                pending += [value.obj for value in named] + closed_over(item)
         else:
             kind = item if isinstance(item, type) else type(item)
             pending += [member for base in kind.__mro__ for member in _own(base)]
@@ -148,16 +148,6 @@ def _own(kind: type) -> list[FunctionType]:
         getattr(m, "__func__", m) if isinstance(m, staticmethod | classmethod) else m for m in vars(kind).values()
     ]
     return [m for m in members if isinstance(m, FunctionType) and is_followed(m.__globals__)]
-
-
-def _contents(function: FunctionType) -> list[Any]:
-    contents = []
-    for cell in function.__closure__ or ():
-        try:
-            contents.append(cell.cell_contents)
-        except ValueError:  # The name is not bound yet.
-            continue
-    return contents
 
 
 @lru_cache(maxsize=1024)
@@ -187,4 +177,4 @@ def _changes_objects(code: CodeType) -> bool:
 
 
 def _is_change(name: str) -> bool:
-    return name in CHANGES or (name.endswith("_") and not name.endswith("__"))
+    return name in (*CHANGES, "__setattr__", "__setitem__") or (name.endswith("_") and not name.endswith("__"))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ import numpy as np
 from torch import Tensor
 
 from causalppl.program import private
+from causalppl.program.extraction.surroundings import is_followed
 from causalppl.program.extraction.tracing.taints import Lost, escaped, gate
 
 UNKNOWN: Any = object()
@@ -159,7 +161,10 @@ class Heap:
             self.mix(held)
             boxes = [Box() for _ in range(len(obj))] if len(obj) <= MOST_CELLS else None
             held.items = deque(boxes, obj.maxlen) if boxes is not None and isinstance(obj, deque) else boxes
-        return Value(value.taint, obj, held, value.others, value.origin)
+        # Another route may have met the object first, without what was put in it as it was built.
+        twin = value.held if value.obj is UNKNOWN and value.held is not held else None
+        others = (*value.others, twin) if twin and not twin.is_made else value.others
+        return Value(value.taint, obj, held, others, value.origin)
 
     def _meet(self, held: Held, obj: Any) -> Held:
         if isinstance(obj, ARRAYS) and held.grid is None and not held.is_view:
@@ -170,6 +175,8 @@ class Heap:
             held.keys = {}
         elif isinstance(obj, FunctionType):
             held.code = obj.__code__
+        elif held.is_made and _may_wrap(obj):
+            held.is_view = True
         held.is_made = False
         return held
 
@@ -272,6 +279,14 @@ class Heap:
     def changeable(self, helds: Iterable[Held]) -> list[Held]:
         """These objects and those in them, apart from code."""
         return [held for held in self.within(helds) if held.code is None]
+
+
+def _may_wrap(obj: Any) -> bool:
+    """Whether it is a library's object that may write to what it was made from, as a `ChainMap` or a `partial` does."""
+    module = sys.modules.get(type(obj).__module__)
+    return (
+        not isinstance(obj, (*ARRAYS, list, tuple, deque, dict, set)) and bool(module) and not is_followed(vars(module))
+    )
 
 
 def is_data(value: Value) -> bool:

@@ -7,13 +7,16 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from types import BuiltinFunctionType, FunctionType
+from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, SimpleNamespace, WrapperDescriptorType
 from typing import Any
+
+import numpy as np
 
 from causalppl.program.extraction.tracing.containers import Containers, Method, is_literal, made, sequence
 from causalppl.program.extraction.tracing.frames import Call, Events
 from causalppl.program.extraction.tracing.heap import ARRAYS, ATOMS, CLEAN, UNKNOWN, Box, Held, Value, is_data
 from causalppl.program.extraction.tracing.taints import Lost, escaped, gate, hide, maybe, scale
+from causalppl.program.tape.nodes import union
 
 
 def _names(text: str) -> frozenset[str]:
@@ -35,6 +38,9 @@ EXHAUSTIVE = _names("sum fsum prod max min sorted list tuple set dict join exten
 CHANGES = _names("""
     append appendleft extend insert add update remove discard clear sort reverse rotate pop popleft popitem setdefault
     setattr heappush heappop heappushpop heapreplace next send put get_nowait write fill shuffle
+    extendleft move_to_end subtract difference_update intersection_update symmetric_difference_update setitem delitem
+    delattr heapify insort insort_left insort_right put_nowait writelines writerow writerows copyto putmask
+    fill_diagonal
 """)
 DRAWS = ("sample", "deterministic")
 _EVALUATED = _names("abs chr divmod float format int max min ord range round str")
@@ -61,41 +67,75 @@ def _is_torchs(callee: Value) -> bool:
     return _is_named(callee.obj) and str(getattr(callee.obj, "__module__", "")).startswith(("torch", "pyro"))
 
 
+def _bound(call: Call) -> Call:
+    """`list.append(xs, x)` as `xs.append(x)`."""
+    obj = call.callee.obj
+    on_class = isinstance(obj, Method) and isinstance(obj.owner.obj, type) and call.args
+    if not (on_class and isinstance(obj.function, MethodDescriptorType | WrapperDescriptorType)):
+        return call
+    callee = Value(call.callee.taint, replace(obj, owner=call.args[0]), others=call.args[0].helds)
+    return replace(call, callee=callee, args=call.args[1:])
+
+
+def _sees_variables(call: Call, name: str) -> bool:
+    """Whether it can read the caller's variables without being given them, as pandas does for `query("x > @y")`."""
+    if any(call.callee.obj is each for each in _SEE_VARIABLES):
+        return not (name == "vars" and call.args)
+    text = call.args[0].obj if call.args and name in ("query", "eval") else None
+    return isinstance(text, str) and ("@" in text or not isinstance(call.callee.obj, Method))
+
+
+def _record(kind: type, call: Call) -> Value | None:
+    """A new named tuple, or a dict or a namespace made of keywords."""
+    if issubclass(kind, tuple) and "_fields" in vars(kind):
+        return sequence(
+            [*call.args, *(call.kwargs.get(name, CLEAN) for name in vars(kind)["_fields"][len(call.args) :])]
+        )
+    if call.args or kind not in (dict, SimpleNamespace):
+        return None
+    boxes = {name: Box(value) for name, value in call.kwargs.items()}
+    return Value(held=Held(keys=boxes) if kind is dict else Held(attributes=boxes))
+
+
+def with_yields(source: Value, events: Events) -> tuple[Value, Events]:
+    """A generator that ran to its end is as good as a list of what it yielded."""
+    if source.held and len(events.ended) == 1 and events.ended.get(source.held.call):
+        return sequence(events.results, events.count).plus(source.taint), Events(events.escapes, events.draws)
+    return source, events
+
+
 class Library(Containers):
     def call(self, call: Call, events: Events, dropped: bool) -> Value:
         """The result of a call. `dropped` says that the story does not use it."""
+        call = _bound(call)
         name, obj = name_of(call.callee), call.callee.obj
         if events.draws and name in DRAWS:
             return Value(events.draws)
-        sees_variables = any(obj is each for each in _SEE_VARIABLES) and not (name == "vars" and call.args)
-        if sees_variables or (name == "backward" and _is_torchs(call.callee)):
+        if _sees_variables(call, name) or (name == "backward" and _is_torchs(call.callee)):
             raise Lost
-        call, events = self._with_yields(call, events)
+        if call.args:
+            first, events = with_yields(call.args[0], events)
+            call = replace(call, args=[first, *call.args[1:]])
         modelled = None
         if not (call.starred or events.escapes or events.results):
             if isinstance(obj, Method):
                 modelled = self._method(obj.owner, name, call)
             elif obj is vars(builtins).get(name, None) and not call.kwargs:
                 modelled = self._builtin(name, call.args)
+            elif isinstance(obj, type):
+                modelled = _record(obj, call)
         if modelled is None:
             return self._unknown(call, name, events, dropped)
         return modelled if isinstance(obj, Method) else modelled.plus(call.callee.taint)
-
-    def _with_yields(self, call: Call, events: Events) -> tuple[Call, Events]:
-        """A generator that ran to its end is as good as a list of what it yielded."""
-        if len(events.ended) == 1 and all(events.ended.values()) and call.args and (held := call.args[0].held):
-            [frame] = events.ended
-            if held.call is frame:
-                listed = sequence(events.results, events.count).plus(call.args[0].taint)
-                return replace(call, args=[listed, *call.args[1:]]), Events(events.escapes, events.draws)
-        return call, events
 
     def _unknown(self, call: Call, name: str, events: Events, dropped: bool) -> Value:
         callee, torchs = call.callee, _is_torchs(call.callee)
         receiver = [callee.obj.owner] if isinstance(callee.obj, Method) else [callee] * is_data(callee)
         operands = receiver + call.operands
+        self.meet_parts([] if torchs else operands)
         inputs = [Value(each.taint) if each.held and each.held.call in events.ended else each for each in operands]
-        taints = [*map(self.whole, inputs + events.results), callee.taint * (not receiver), events.count]
+        own = self.whole(callee) if isinstance(callee.obj, type) else callee.taint  # A class has attributes too.
+        taints = [*map(self.whole, inputs + events.results), own * (not receiver), events.count]
         taint = self._passed(name, taints, torchs, events)
         for operand in operands:
             if operand.held and not self.imagining:
@@ -111,9 +151,7 @@ class Library(Containers):
 
     @staticmethod
     def _passed(name: str, taints: list[int], torchs: bool, events: Events) -> int:
-        taint = 0
-        for each in taints:
-            taint |= each
+        taint = union(taints)
         if name in CONVERSIONS and (events.escapes or name.endswith("_like")):
             return (escaped(taint) if name in _SMOOTH or torchs else gate(escaped(taint))) | events.escapes
         if name in _SMOOTH or (torchs and name[:1].isupper()):
@@ -126,13 +164,15 @@ class Library(Containers):
     def _targets(call: Call, name: str, dropped: bool) -> list[Value]:
         """The objects that the call may change."""
         targets = [call.kwargs[name] for name in ("out", "file") if name in call.kwargs]
+        if isinstance(call.callee.obj, np.ufunc):
+            return targets + call.args[call.callee.obj.nin :]
         targets += [call.callee] * hasattr(type(call.callee.obj), "cache_info")  # It remembers its results.
         in_place = name.endswith("_") or "inplace" in call.kwargs or (name in CHANGES and not _is_torchs(call.callee))
         if in_place or (dropped and name != "print"):
             obj = call.callee.obj
             first = [obj.owner] if isinstance(obj, Method) else [call.callee] * is_data(call.callee)
             is_builtin = isinstance(obj, Method) and (name in CHANGES or in_place)
-            targets += first + ([] if is_builtin else call.args[:1])
+            targets += first + ([] if is_builtin else call.args[:1] if in_place else call.operands)
         return [target for target in targets if is_data(target)]
 
     def _builtin(self, name: str, args: list[Value]) -> Value | None:
@@ -162,6 +202,8 @@ class Library(Containers):
 
     def _method(self, owner: Value, name: str, call: Call) -> Value | None:
         held, args = owner.held, call.args
+        if name == "__setattr__" and len(args) == 2:
+            return self._builtin("setattr", [owner, *args])
         if isinstance(owner.obj, str) and not call.kwargs and not self.whole(owner, *args):
             return evaluated(getattr(str, name), owner, *args) if all(is_literal(a.obj) for a in args) else None
         if held is None or call.kwargs or (owner.obj is not UNKNOWN and type(owner.obj).__module__ not in _STANDARD):
@@ -179,7 +221,8 @@ class Library(Containers):
             found = self.element(owner, args[0])
             steering = escaped(self.whole(args[0]))
             default = self.whole(*args[1:])
-            found = found.plus(maybe(default) if steering or escaped(found.taint) else default)
+            taint = found.taint | (maybe(default) if steering or escaped(found.taint) else default)
+            found = replace(found, taint=taint, others=found.others + CLEAN.blurred(*args[1:]).others)
             if name == "setdefault":
                 self.set_element(owner, args[0], found)
             return found

@@ -13,11 +13,11 @@ from types import CodeType
 
 from causalppl.program.extraction.tracing import operations  # noqa: F401 (It adds its models.)
 from causalppl.program.extraction.tracing.code import names_of
-from causalppl.program.extraction.tracing.containers import Method, made
+from causalppl.program.extraction.tracing.containers import Method, Super, made
 from causalppl.program.extraction.tracing.frames import CONTEXT, NULL, Call, Events, Frame
 from causalppl.program.extraction.tracing.functions import code_of, imagine_call
 from causalppl.program.extraction.tracing.heap import CLEAN, UNKNOWN, Held, Value
-from causalppl.program.extraction.tracing.library import CONVERSIONS, DRAWS, Library, name_of
+from causalppl.program.extraction.tracing.library import CONVERSIONS, DRAWS, Library, name_of, with_yields
 from causalppl.program.extraction.tracing.steps import NOTHING, effect_of, happened, model_for, models, truth
 from causalppl.program.extraction.tracing.taints import escaped, gate, hide
 
@@ -105,13 +105,29 @@ def _global(heap: Library, frame: Frame, name: str) -> Value:
 
 @models("LOAD_ATTR|LOAD_METHOD")
 def _attribute(heap: Library, frame: Frame, instruction: Instruction, events: Events) -> None:
-    [owner], called = frame.pop(1), effect_of(frame)
-    value = events.results[-1].plus(owner.taint) if events.results else heap.attribute(owner, instruction.argval)
-    if events.results and isinstance(getattr(type(owner.obj), instruction.argval, None), cached_property):
-        heap.set_attribute(owner, instruction.argval, value)
+    _load_attribute(heap, frame, instruction.argval, effect_of(frame), events)
+
+
+def _load_attribute(heap: Library, frame: Frame, name: str, called: int, events: Events) -> None:
+    [owner] = frame.pop(1)
+    value = events.results[-1].plus(owner.taint) if events.results else heap.attribute(owner, name)
+    if events.results and isinstance(getattr(type(owner.obj), name, None), cached_property):
+        heap.set_attribute(owner, name, value)
     if isinstance(value.obj, Method) and not called and not callable(value.obj.function):
         value = Value(heap.whole(owner), others=owner.helds)  # It is data that some library keeps.
     frame.stack += [NULL] * called + [value.plus(events.escapes | events.draws)]
+
+
+@models("LOAD_SUPER_ATTR")
+def _inherited(heap: Library, frame: Frame, instruction: Instruction, events: Events) -> None:
+    _, kind, owner = frame.pop(3)
+    frame.stack.append(Value(obj=Super(owner, kind.obj)))
+    _load_attribute(heap, frame, instruction.argval, effect_of(frame) + 2, events)
+
+
+def _super(heap: Library, frame: Frame, call: Call) -> Value:
+    kind, owner = call.args or [_local(heap, frame, name) for name in ("__class__", frame.code.code.co_varnames[0])]
+    return Value(owner.taint, Super(owner, kind.obj), others=owner.helds)
 
 
 @models("STORE_ATTR|DELETE_ATTR")
@@ -135,9 +151,18 @@ def _turn(heap: Library, frame: Frame, instruction: Instruction, events: Events)
         frame.stack.append(next(heap.turns(source)).plus(source.taint | happened(heap, events)))
 
 
+@models("SEND")
+def _send(heap: Library, frame: Frame, instruction: Instruction, events: Events) -> None:
+    """When `yield from` ends, its result is in one slot or the other, by the version of Python."""
+    source, sent = frame.pop(2)
+    value = made(hide(heap.whole(source, sent) | happened(heap, events)), [source, sent, *events.results])
+    frame.stack += [source.plus(events.returned), value.plus(events.returned)]
+
+
 @models("UNPACK_SEQUENCE")
 def _unpack(heap: Library, frame: Frame, instruction: Instruction, events: Events) -> None:
-    turns, more = heap.turns(frame.pop(1)[0]), happened(heap, events)
+    source, events = with_yields(frame.pop(1)[0], events)
+    turns, more = heap.turns(source), happened(heap, events)
     frame.stack += [next(turns).plus(more) for _ in range(instruction.argval)][::-1]
 
 
@@ -172,6 +197,8 @@ def _call(heap: Library, frame: Frame, instruction: Instruction, events: Events)
     code = code_of(call.callee)[0]
     if events.direct:
         value = events.results[-1]
+    elif call.callee.obj is super:
+        value = _super(heap, frame, call)
     elif code and code.co_flags & CO_GENERATOR and not heap.imagining:
         parts = call.callee.blurred(*call.operands)
         value = Value(call.callee.taint, held=Held(code=code, call=call, links=parts.others))

@@ -14,6 +14,7 @@ from causalppl.program.extraction.tracing.heap import ARRAYS, CLEAN, UNKNOWN, He
 from causalppl.program.extraction.tracing.library import Library, evaluated
 from causalppl.program.extraction.tracing.steps import NOTHING, effect_of, happened, models, truth
 from causalppl.program.extraction.tracing.taints import escaped, gate, hide, scale
+from causalppl.program.tape.nodes import union
 
 _OPERATORS = {
     **{"+": operator.add, "-": operator.sub, "*": operator.mul, "//": operator.floordiv, "%": operator.mod},
@@ -23,9 +24,7 @@ _OPERATORS = {
 
 def _key(parts: list[Value], events: Events, build: Callable[..., Any] = slice) -> Value:
     """A key of several parts, or of one."""
-    taint = events.escapes
-    for part in parts:
-        taint |= part.taint
+    taint = events.escapes | union(part.taint for part in parts)
     known = all(is_literal(part.obj) for part in parts)
     return Value(taint, build(*[part.obj for part in parts]) if known else UNKNOWN)
 
@@ -96,19 +95,16 @@ def _add(heap: Library, frame: Frame, instruction: Instruction, events: Events) 
 
 
 def _extend(heap: Library, owner: Value, more: Value) -> None:
-    if (
-        owner.held
-        and owner.held.items is not None
-        and more.held
-        and more.held.items is not None
-        and not heap.size(more)
-    ):
-        for position in range(len(more.held.items)):
+    ours, theirs = owner.held or Held(), more.held or Held()
+    if ours.items is not None and theirs.items is not None and not heap.size(more):
+        for position in range(len(theirs.items)):
             heap.append(owner, heap.element(more, Value(obj=position)))
-        return
-    heap.change(owner, Value(heap.whole(more), others=more.helds))
-    if owner.held and not heap.imagining:
-        owner.held.items = None
+    elif ours.keys is not None and type(more.obj) is dict and heap.has_fixed_keys(more):
+        for key in more.obj:
+            heap.set_element(owner, Value(obj=key), heap.element(more, Value(obj=key)))
+    else:
+        heap.change(owner, Value(heap.whole(more), others=more.helds))
+        ours.items = ours.items if heap.imagining else None
 
 
 @models("BINARY_OP|COMPARE_OP")

@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from causalppl.program.tape.nodes import union
+
 PLAIN = 1  # through arithmetic alone, so that any change of the source shows
 GATED = 2  # through a test, a lookup or an unknown function, which may hide it from all but a few values
 MAYBE = 4  # not in this run, but perhaps in one that takes another arm or another key
@@ -76,9 +78,7 @@ def hide(taint: int) -> int:
 
 def scale(taints: list[int]) -> int:
     """After a product or a selection. To the tape, an escaped zero or index is fixed, and cuts the other factors."""
-    total = 0
-    for taint in taints:
-        total |= taint
+    total = union(taints)
     if sum(map(bool, taints)) < 2:
         return total
     return hide(total) if any(taint and taint == escaped(taint) for taint in taints) else gate(total)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from inspect import CO_GENERATOR, CO_OPTIMIZED
 from types import FrameType
 from typing import Any, NamedTuple
@@ -17,7 +17,17 @@ from causalppl.program.extraction.tracing.frames import CONTEXT, Call, Events, F
 from causalppl.program.extraction.tracing.functions import bind, code_of
 from causalppl.program.extraction.tracing.heap import CLEAN, UNKNOWN, Effects, Value
 from causalppl.program.extraction.tracing.library import EXHAUSTIVE, Library, name_of
-from causalppl.program.extraction.tracing.taints import DRAWN, PLAIN, Escape, Sources, escaped, gate, hidden, maybe
+from causalppl.program.extraction.tracing.taints import (
+    DRAWN,
+    PLAIN,
+    Escape,
+    Lost,
+    Sources,
+    escaped,
+    gate,
+    hidden,
+    maybe,
+)
 
 
 class Bound(NamedTuple):
@@ -38,6 +48,14 @@ class Skipped(NamedTuple):
     direct: bool
 
 
+def _may_swallow_errors(frame: Frame) -> bool:
+    """Whether it is a context manager of the story's that makes a `with` act as a `try`."""
+    real = frame.real
+    if real.f_code.co_flags & CO_GENERATOR:
+        return bool(frame.code.handler and real.f_back and real.f_back.f_globals is vars(contextlib))
+    return real.f_code.co_name == "__exit__" and frame.code.returns_something
+
+
 class Tracer:
     """Follows one run. If it loses track, all that came before a draw counts as reaching it."""
 
@@ -56,7 +74,7 @@ class Tracer:
         self._escapes = self._draws = self._judged = 0
         self._lost = self._heard = False
 
-    @contextmanager
+    @contextlib.contextmanager
     def following(self) -> Iterator[None]:
         previous = sys.gettrace()
         sys._getframe().f_trace_opcodes = True  # Python 3.12 reports instructions only if some frame asked beforehand.
@@ -133,9 +151,11 @@ class Tracer:
         call, operands = (caller.call(), caller.operands()) if caller else (None, [])
         is_generator = bool(real.f_code.co_flags & CO_GENERATOR)
         direct = bool(call and caller and real.f_back is caller.real and code_of(call.callee)[0] is real.f_code)
-        if real not in self._suspended:
-            self._suspended[real] = self._new_frame(real, call if direct else None, operands), []
-        frame, regions = self._suspended.pop(real)
+        if real in self._suspended:
+            frame, regions = self._suspended.pop(real)
+            frame.stack[-1] = self._sent(caller, call) if caller else CLEAN
+        else:
+            frame, regions = self._new_frame(real, call if direct else None, operands), []
         self._frames.append(frame)
         if caller:
             events = self._events(caller)
@@ -144,11 +164,20 @@ class Tracer:
         for region in regions:
             self._open(region)
 
+    @staticmethod
+    def _sent(caller: Frame, call: Call | None) -> Value:
+        """What a generator's `yield` gives as it goes on."""
+        if call and name_of(call.callee) == "send":
+            return CLEAN.blurred(*call.operands)
+        return caller.stack[-1].blurred() if caller.opname == "SEND" else CLEAN
+
     def _new_frame(self, real: FrameType, call: Call | None, operands: list[Value]) -> Frame:
         code = real.f_code
         if id(code) not in self._codes:  # Code objects hash by their whole content, which is slow for long ones.
             self._codes[id(code)] = read_code(code)
         frame = Frame(real, self._codes[id(code)])
+        if _may_swallow_errors(frame):
+            raise Lost
         if code.co_flags & CO_GENERATOR:
             near = [each.held for each in operands if each.held and each.held.code is code]
             near = near or list(self._heap.within(held for each in operands for held in each.helds))
@@ -203,9 +232,9 @@ class Tracer:
             region = Region(frame, join, condition, skipped, floor)
             frame.count |= region.control if arm.yields or code.arm(taken, join).yields else 0
             self._open(region)
-        cut_short = frame.call() if frame.events and not all(frame.events.ended.values()) else None
+        cut_short = self._cut_short(frame)
         machine.step(heap, frame, last)
-        if cut_short and name_of(cut_short.callee) != "next":  # In another run, `any` may take a generator further.
+        if cut_short:
             skipped, floor = arms.imagine_instead(heap, cut_short), len(frame.stack) - 1
             self._open(Region(frame, None, escaped(frame.stack[-1].taint), skipped, floor))
             self._settle_last(frame)
@@ -213,6 +242,14 @@ class Tracer:
             if region.handler is not None:
                 top = frame.stack[-1].taint if frame.stack else 0
                 region.condition |= escaped(top | (frame.events.escapes if frame.events else 0))
+
+    @staticmethod
+    def _cut_short(frame: Frame) -> Call | None:
+        """A call that may take a generator further in another run: `any`, or one step of a generator that filters."""
+        if not frame.events or all(frame.events.ended.values()):
+            return None
+        call = Call(Value(obj=next), frame.operands(), {}) if frame.opname == "FOR_ITER" else frame.call()
+        return call if call and (frame.events.count or name_of(call.callee) not in ("next", "send")) else None
 
     def _try(self, frame: Frame, index: int) -> None:
         code = frame.code
@@ -245,7 +282,7 @@ class Tracer:
 
     def _leave(self, returned: object) -> None:
         frame = self._frames.pop()
-        name = frame.code.instructions[frame.index].opname if frame.index is not None else ""
+        name = frame.opname
         if name == "RETURN_CONST" or not frame.stack:
             frame.stack.append(CLEAN)
         for region in self._regions:
@@ -258,7 +295,7 @@ class Tracer:
         if yields:
             unfinished = [region for region in regions if region.is_own]
             self._suspended[frame.real] = frame, unfinished
-            frame.index, frame.stack[-1] = None, CLEAN
+            frame.index = None
         if self._frames:
             self._hand_back(frame, value, name, self._events(self._frames[-1]))
 
@@ -273,4 +310,5 @@ class Tracer:
         elif name.startswith(("RETURN", "YIELD")):  # Otherwise it raised, or is being closed.
             events.count |= frame.count
             events.ended[frame] = name != "YIELD_VALUE"
+            events.returned |= self._heap.whole(value) if name != "YIELD_VALUE" else 0
             events.results += [value.plus(frame.count)] * (name == "YIELD_VALUE")
