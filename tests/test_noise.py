@@ -249,6 +249,7 @@ COUNTS = {
     "Geometric": (lambda t: dist.Geometric(t / 200), lambda t: stats.geom(t / 200, -1)),
     "NegativeBinomial": (lambda t: dist.NegativeBinomial(t, 0.75), lambda t: stats.nbinom(t, 0.25)),
     "BetaBinomial": (lambda t: dist.BetaBinomial(t, 0.5, 12), lambda t: stats.betabinom(12, t, 0.5)),
+    "BetaBinomial, many trials": (lambda t: dist.BetaBinomial(t, 40.0, 250), lambda t: stats.betabinom(250, t, 40)),
 }
 
 

@@ -48,22 +48,29 @@ class Count(Scipy):
     def _quantile(self, z: np.ndarray, *args: np.ndarray) -> np.ndarray:
         """The least count whose cdf reaches the noise's. scipy's own `ppf` is slow, and loses the upper tail."""
         flat, columns = z.ravel(), [arg.ravel() for arg in args]
-        walks = hasattr(self._law, "ratio") and z.size >= _WALKED_UNITS
-        counts = _walk(self._law, flat, columns) if walks else np.full(z.size, np.nan)
+        counts = np.full(z.size, np.nan)
+        if hasattr(self._law, "is_summed"):
+            most = columns[0].max(initial=0, where=np.isfinite(columns[0]))
+            counts = _walk(self._law, flat, columns, math.inf, int(most) + 1, 1)
+        elif hasattr(self._law, "ratio") and z.size >= _WALKED_UNITS:
+            counts = _walk(self._law, flat, columns, _WALKED_MEAN, _WALKED_STEPS, _WALKED_UNITS // 10)
         if (rest := np.flatnonzero(np.isnan(counts))).size:
             counts[rest] = _search(self._law, flat[rest], [column[rest] for column in columns])
         return counts.reshape(z.shape)
 
 
-def _walk(law: Any, z: np.ndarray, columns: list[np.ndarray]) -> np.ndarray:
-    """Add up the masses from zero, which for small counts is ten times as quick as a search. NaN for the others."""
+def _walk(law: Any, z: np.ndarray, columns: list[np.ndarray], mean: float, steps: int, fewest: int) -> np.ndarray:
+    """Add up the masses from zero, which for small counts is ten times as quick as a search.
+
+    It leaves NaN for units past the `mean` or the `steps`, and for the last ones once under the `fewest` are left.
+    """
     from scipy.special import ndtr
 
     counts, log_mass = np.full(z.size, np.nan), law.log_zero(*columns)
-    todo = np.flatnonzero((law.stats(*columns)[0] < _WALKED_MEAN) & (np.abs(z) < _WALKED_NOISE) & (log_mass > -600))
+    todo = np.flatnonzero((law.stats(*columns)[0] < mean) & (np.abs(z) < _WALKED_NOISE) & (log_mass > -600))
     mass, columns = np.exp(log_mass[todo]), [column[todo] for column in columns]
     short = ndtr(z[todo]) - mass
-    for start in range(0, _WALKED_STEPS, 8):
+    for start in range(0, steps, 8):
         passed = np.zeros(todo.size, dtype=np.uint8)
         for k in range(start + 1, start + 9):
             passed += short > 0
@@ -72,7 +79,7 @@ def _walk(law: Any, z: np.ndarray, columns: list[np.ndarray]) -> np.ndarray:
         done, left = np.flatnonzero(passed < 8), np.flatnonzero(passed == 8)
         counts[todo[done]] = start + passed[done].astype(float)
         todo, mass, short, *columns = (array[left] for array in (todo, mass, short, *columns))
-        if todo.size < _WALKED_UNITS // 10:
+        if todo.size < fewest:
             break
     return counts
 

@@ -117,6 +117,9 @@ class NegativeBinomial:
 
 
 class BetaBinomial:
+    #: Its cdf is a sum from zero, so one such walk always beats a search.
+    is_summed = True
+
     def cdf(self, k: Any, n: Any, a: Any, b: Any) -> Any:
         return sum(mass * (i <= k) for i, mass in self._masses(n, a, b))
 
