@@ -47,6 +47,7 @@ def test_a_dose_response_is_among_the_units_described():
     curve = line.dose_response("x", "y")["do"]
     assert list(curve) == approx(np.linspace(-1.96, 1.96, 9) * 2**0.5, abs=0.15)
     assert values(curve) == approx(2 * np.array(list(curve)), abs=0.02)
+    assert all(dose == round(dose, 3) for dose in curve)
     unit = line.condition(z=1, x=0, y=3)
     assert values(unit.dose_response("x", "y", range(3))["do"]) == approx([3, 5, 7])
 

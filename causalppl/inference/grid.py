@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -39,7 +40,10 @@ def grid(situation: Situation, name: str, given: Iterable[Any] | None) -> list[A
         return seen.tolist()
     low, high = np.nanquantile(drawn, [0.025, 0.975])
     steps = np.linspace(low, high, _POINTS)
-    return np.unique(steps.round() if discrete else steps).tolist()
+    if discrete or not 0 < high - low < math.inf:
+        return np.unique(steps.round() if discrete else steps).tolist()
+    decimals = 2 - math.floor(math.log10(steps[1] - steps[0]))  # They become keys and labels, so keep them short.
+    return [round(step, decimals) for step in steps.tolist()]
 
 
 def _listed(given: Any) -> list[Any]:
