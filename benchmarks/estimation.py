@@ -3,6 +3,7 @@
 import logging
 import tracemalloc
 import warnings
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -86,19 +87,23 @@ def estimation():
     scaling()
 
 
-def coverage(rows=2000, count=400):
-    print(f"\n| {count} studies of {rows:,} rows | Covered | Bias | Spread | Refused |\n|---|---|---|---|---|")
+def coverage(count=400):
+    print(f"\n| {count} studies | Covered, 2,000 rows | Bias | Spread | Refused | Covered, 500 rows | Refused |")
+    print("|---|---|---|---|---|---|---|")
     for make in STUDIES:
-        results = []
-        for study in draws(make, rows, count):
-            try:
-                effect = study.estimate()
-            except CausalError:
-                continue
+        (covered, errors), (small, _) = (answered(make, rows, count) for rows in (2000, 500))
+        figures = f"{covered.mean():.1%} | {errors.mean():.3f} | {errors.std():.3f} | {count - len(errors)}"
+        print(f"| {make.__name__} | {figures} | {small.mean():.1%} | {count - len(small)} |", flush=True)
+
+
+def answered(make, rows, count):
+    """Whether each interval holds the truth, and each error, for the studies that are not refused."""
+    results = []
+    for study in draws(make, rows, count):
+        with suppress(CausalError):
+            effect = study.estimate()
             results.append((effect.interval[0] <= study.truth <= effect.interval[1], effect.value - study.truth))
-        covered, errors = np.array(results).T
-        figures = f"{covered.mean():.1%} | {errors.mean():.3f} | {errors.std():.3f} | {count - len(results)}"
-        print(f"| {make.__name__} | {figures} |", flush=True)
+    return np.array(results).T
 
 
 def false_alarms(rows=1000, count=400):

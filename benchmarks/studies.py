@@ -144,6 +144,11 @@ def treated_in_a_ball(rng, n):
     return _joint(rng, x := rng.normal(size=(6, n)), 1.0 * (np.square(x[:3]).sum(0) < 2), 1.4, 0.28)
 
 
+def three_of_five(rng, n):
+    x = 0.55 * rng.normal(size=n) + 0.83 * rng.normal(size=(5, n))
+    return _joint(rng, x, 1.0 * ((x > 0.25).sum(0) >= 3), 1.4, 1)
+
+
 def unlike_arms(rng, n):
     """The controls' outcome is exponential in many covariates and the treated units' is linear, as in Hill (2011)."""
     x = np.vstack([rng.normal(size=(6, n)), rng.random((19, n)) < 0.4])
@@ -229,6 +234,7 @@ STUDIES = [
         quadrants,
         largest_of_five,
         treated_in_a_ball,
+        three_of_five,
         unlike_arms,
         skewed_on_the_treated,
         rare_events,

@@ -25,10 +25,19 @@ def test_rows_that_share_noise_are_refused(kind, dose):
     if kind == "series":
         noise = lfilter([0.5], [1, -0.85], noise)
     else:
-        size = {"visits": 5, "schools": 50}[kind]
+        size = {"visits": 8, "schools": 50}[kind]
         noise[1:] = 0.5 * noise[1:] + rng.normal(size=(2, 4000 // size)).repeat(size, axis=1)
     with pytest.raises(CausalError, match="Neighbouring rows are alike"):
         estimate(FORK, study(noise, dose), "t", "y")
+
+
+def test_pairs_of_rows_widen_the_interval_as_much_as_they_should():
+    rng = np.random.default_rng(0)
+    (push, shared), (x, error) = rng.normal(size=(2, 3000)).repeat(2, axis=1), rng.normal(size=(2, 6000))
+    effect = estimate(FORK, {"x": x, "t": push > 0, "y": (push > 0) + x + 2 * shared + error}, "t", "y")
+    # Two arms of 1,500 pairs, whose means have a variance of 4.5. As independent rows they would give 0.058.
+    assert effect.stderr == pytest.approx((2 * 4.5 / 1500) ** 0.5, rel=0.1)
+    assert "share some noise" in effect.summary()
 
 
 @pytest.mark.parametrize("dose", [False, True])
@@ -41,6 +50,14 @@ def test_sorting_is_no_dependence(keys, rows, dose):
     order = np.lexsort([(data | others)[key] for key in reversed(keys)])
     effect = estimate(FORK, {name: column[order] for name, column in data.items()}, "t", "y")
     assert abs(effect.value - 1) < 4 * effect.stderr
+
+
+def test_copies_show_with_a_binary_outcome_too():
+    data = study(np.random.default_rng(0).normal(size=(3, 1000)), dose=False)
+    data["y"] = data["y"] > 1
+    with pytest.raises(CausalError, match="copies of only 1,000"):
+        estimate(FORK, {name: np.tile(column, 4) for name, column in data.items()}, "t", "y")
+    assert "copies" not in estimate(FORK, data | {"x": data["x"].round(2)}, "t", "y").summary()
 
 
 def test_check_refuses_copies_of_rows():

@@ -13,6 +13,8 @@ SHAPES = {
     "wave": lambda x: np.cos(0.9 * x[1] - 1.2 * x[3] + x[4] + 0.8 * x[6]),
     "triple": lambda x: x[0] * x[2] * x[5],
     "quadrants": lambda x: np.sign(x[2] * x[3]),
+    "cut-off": lambda x: 1.0 * (x[0] - 2 * x[1] + x[5] > 0.8),
+    "worst": lambda x: x[:7].max(0) - 1.35,
     "ripples": lambda x: np.sin(2 * x[0] * x[4]),
 }
 

@@ -1,8 +1,7 @@
 """Balance the weights among close neighbours, to take out bias that is too fine for the regressions.
 
 Where treatment and outcome share a sharp border or a corner, what both regressions leave along it is too slight to pay
-for a term, and yet all of it is bias. Comparing each row's residual with those of its nearest few removes about half of
-that. No test decides whether to do so, since a bias as large as the standard error would often pass one.
+for a term, and yet all of it is bias. Comparing each row's residual with those of its nearest few removes about half.
 """
 
 from __future__ import annotations

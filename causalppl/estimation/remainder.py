@@ -39,17 +39,18 @@ def finished(
     treatment: Sequence[Regression],
 ) -> Answer:
     """By the first of the outcome's `fits`, of which the others are drafts. `basis` has the covariates."""
-    plain, outcome, moved = augmented(fits[0], weights), fits[0].regression, 0.0
+    plain, outcome = augmented(fits[0], weights), fits[0].regression
     score, terms = plain.score, [term for regression in treatment for term in regression.chosen]
+    moved = sum((augmented(draft, weights).score.value - score.value) ** 2 for draft in fits[1:])
     if (local := locally_balanced(weights, basis, terms, outcome)) is not None:
-        score = augmented(fits[0], weights := local).score
-        step = score - plain.score
-        moved = max(step.value**2 - step.stderr**2, 0)
-    moved += sum((augmented(draft, weights).score.value - score.value) ** 2 for draft in fits[1:])
+        step = augmented(fits[0], local).score - score
+        moved += step.value**2
+        if step.value**2 > step.stderr**2:  # The step is taken as far as it is more than noise.
+            score += step * (1 - (step.stderr / step.value) ** 2)
     removed = outcome.curves.coefficients @ (outcome.design @ plain.weights)
     # The response that shows the curves better decides, since the outcome's regression has the terms of both.
     share = min(_missed([outcome], len(terms) + len(outcome.chosen)), _missed(treatment, len(terms)))
-    score = score.allowing_for(max(moved, (share * removed) ** 2))
+    score = score.allowing_for(moved + (share * removed) ** 2)
     interval, noise = score.interval, np.bincount(outcome.rows, weights * outcome.fit.residuals, outcome.observed)
     return Answer(score, None, {}, Sensitivity(score.value, interval, plain.scale), interval, noise=noise)
 

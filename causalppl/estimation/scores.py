@@ -19,8 +19,11 @@ class Score:
     value: float
     influence: np.ndarray
 
+    def __add__(self, other: Score) -> Score:
+        return Score(self.value + other.value, self.influence + other.influence)
+
     def __sub__(self, other: Score) -> Score:
-        return Score(self.value - other.value, self.influence - other.influence)
+        return self + other * -1
 
     def __mul__(self, factor: float) -> Score:
         return Score(self.value * factor, self.influence * factor)

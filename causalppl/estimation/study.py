@@ -12,7 +12,7 @@ import numpy as np
 from causalppl.errors import CausalError
 from causalppl.estimation import frontdoor, instrument
 from causalppl.estimation.arms import TARGETS, Arms
-from causalppl.estimation.dependence import copies, refuse_runs
+from causalppl.estimation.dependence import copies, shared_noise
 from causalppl.estimation.design import Design
 from causalppl.estimation.doses import Doses
 from causalppl.estimation.effect import Effect
@@ -77,14 +77,15 @@ class Study:
     def _effect(self, comparison: Comparison, group: np.ndarray, where: str) -> Effect:
         if (rows := int(group.sum())) < _LEAST_ROWS:
             raise CausalError(f"There are only {rows} rows, and an estimate needs at least {_LEAST_ROWS}.")
-        design, exact = self.design, self.design.method == "no effect"
+        design, exact, inflation = self.design, self.design.method == "no effect", 1.0
         found: dict[str, Any] = {"value": 0.0, "stderr": 0.0, "interval": (0.0, 0.0)}
         if not exact:
             counts, answer = self._copies, self._estimator(comparison, group)
             if counts is not None:
-                answer = answer.widened(float(counts[group].mean()) ** 0.5)
-            elif not where:
-                refuse_runs(answer.noise, self.treatment.values, self.y)
+                inflation = float(counts[group].mean())
+            elif answer.noise is not None:
+                inflation = shared_noise(answer.noise[group], self.treatment.values[group], self.y[group])
+            answer = answer if inflation == 1 else answer.widened(inflation**0.5)
             found = {name: getattr(answer, name) for name in ("overlap", "balance", "sensitivity", "first_stage")}
             found |= {"value": answer.score.value, "stderr": answer.score.stderr}
             found["interval"] = answer.interval or answer.score.interval
@@ -94,7 +95,7 @@ class Study:
             label=self._label(comparison) + where,
             exact=exact,
             method=_METHODS[design.method].format(design.instrument or ", ".join(design.mediators)),
-            assumptions=self._assumptions(),
+            assumptions=self._assumptions(inflation > 1),
             estimand=self._estimand(comparison),
             crude=crude,
             adjusted=design.covariates,
@@ -107,7 +108,7 @@ class Study:
     def _copies(self) -> np.ndarray | None:
         if self.design.method == "no effect":
             return None
-        return copies(self.y, [self.treatment.values, *(self.columns[name].values for name in self.design.variables)])
+        return copies(self.y, (self.columns[name].values for name in self.design.variables), self.treatment.values)
 
     @cached_property
     def _estimator(self) -> Estimator:
@@ -176,9 +177,9 @@ class Study:
         weighted = f", weighted toward {TARGETS['overlap']}" * (self.target == "overlap")
         return f"E[E[{y} | {arms[0]}{held}] - E[{y} | {arms[1]}{held}]{among}]{weighted}"
 
-    def _assumptions(self) -> tuple[str, ...]:
-        repeats = "" if self._copies is None else ", except that equal rows are copies of one unit"
-        assumptions = ["the graph is right", f"the rows are independent{repeats}"]
+    def _assumptions(self, widened: bool) -> tuple[str, ...]:
+        link = "neighbouring rows share some noise" if self._copies is None else "equal rows are copies of one unit"
+        assumptions = ["the graph is right", "the rows are independent" + f", except that {link}" * widened]
         if self.design.instrument and len(self.treatment.levels) == 2:
             assumptions.append(
                 "the effect is the same for all units, or else that the instrument moves none the opposite way, in "

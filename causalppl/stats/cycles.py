@@ -20,7 +20,7 @@ def cycles(basis: Basis, rows: np.ndarray, scores: np.ndarray) -> list[Candidate
         spectrum = np.fft.rfft(sums, size := 2 ** (_PADDING * len(sums)).bit_length())
         best, cost = int(np.abs(spectrum).argmax()), price(len(sums)) + 5
         # Codes that each have an effect of their own raise the whole periodogram, and are no cycle.
-        if 2 * abs(spectrum[best]) ** 2 > PROMISE * cost * max(sums @ sums, 1):
+        if 2 * abs(spectrum[best]) ** 2 > PROMISE * cost * max(float(sums @ sums), 1):
             wave = partial(_wave, steps, 2 * np.pi * best / size, float(np.angle(spectrum[best])))
             found.append(Candidate(wave, cost, inputs=Inputs([j])))
     return found

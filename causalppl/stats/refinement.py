@@ -25,7 +25,7 @@ _MODEST_ROWS = 2000
 _MOST_WEIGHTS, _ROWS_PER_WEIGHT = 400, 8
 #: With so many rows, the error in the weights of the inputs is too small to count.
 _AMPLE_ROWS = 30 * _MOST_WEIGHTS
-_MANY_BENDS = 3
+_MANY_BENDS = 2
 #: A network that no pattern called for may raise the held-out error by this factor, since it lowers the bias.
 _TOLERATED = 1.02
 _HEAT_STEPS = 12
@@ -49,8 +49,9 @@ def refined(
     if len(y) < _LEAST_ROWS or len(basis.inputs) < 2 or residuals @ residuals <= 1e-8 * len(y) * y.var():
         return [regression]
     order, patterned = _survey(basis, regression, y)
-    # Curve upon curve in the fit itself is how the search imitates a threshold on a score, and it does that poorly.
-    if not patterned and sum(not term.inputs for term in (*start, *regression.chosen)) < _MANY_BENDS:
+    # Curve upon curve in the fit itself is how a search imitates a rule in several inputs, and it does that poorly.
+    bends = max(sum(not term.inputs for term in terms) for terms in (start, regression.chosen))
+    if not patterned and bends < _MANY_BENDS:
         return [regression]
     x = standardized(basis.tamed(slice(None))[order])
     found = _with_network(regression, y, x, np.isin(order, basis.curved), order < covariates)

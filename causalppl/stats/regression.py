@@ -93,9 +93,8 @@ class Regression:
         coefficients = fit.coefficients * curved
         square.flat[:: len(square) + 1] += 1e-8 * square[0, 0]
         coefficients[plain] = -np.linalg.solve(square, fit.curvature[plain] @ coefficients)
-        noise = 1 if fit.weights is not None else fit.residuals @ fit.residuals / len(fit.residuals) + 1e-300
         freedom = (fit.inverse[curved] * fit.curvature[curved]).sum()
-        return Curves(coefficients, coefficients @ fit.curvature @ coefficients / noise, freedom)
+        return Curves(coefficients, coefficients @ fit.curvature @ coefficients / fit.noise, freedom)
 
     def balanced(self, weights: np.ndarray, target: np.ndarray) -> np.ndarray:
         """Weights on the fitted rows, moved least so that they sum each term as `target` does over all units.

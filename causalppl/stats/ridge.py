@@ -31,6 +31,16 @@ class Ridge:
     residuals: np.ndarray
     weights: np.ndarray | None = None
 
+    @property
+    def noise(self) -> float:
+        """The factor from a gain in twice the log likelihood to one in the loss."""
+        return 1.0 if self.weights is not None else self.residuals @ self.residuals / len(self.residuals) + 1e-300
+
+    def gain(self, terms: list[int]) -> float:
+        """In twice the log likelihood, from these terms beside the others."""
+        own = self.coefficients[terms]
+        return float(own @ np.linalg.lstsq(self.inverse[np.ix_(terms, terms)], own)[0] / self.noise)
+
 
 def sigmoid(x: np.ndarray) -> np.ndarray:
     return 1 / (1 + np.exp(-x.clip(-30, 30)))

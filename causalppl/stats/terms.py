@@ -12,11 +12,14 @@ import numpy as np
 from causalppl.stats import ridge, screening
 from causalppl.stats.basis import Basis, Inputs, Units
 from causalppl.stats.cycles import cycles
+from causalppl.stats.joint import joint_terms
 from causalppl.stats.screening import Candidate, Recipe
-from causalppl.stats.spectrum import joint_terms
+from causalppl.stats.thresholds import threshold
 from causalppl.stats.view import View
 
 _MOST_ROUNDS = 24
+#: Curves in the fit itself that gain so much are worth a search for a threshold.
+_CLEAR_BEND = 20
 
 
 class Sample(NamedTuple):
@@ -89,11 +92,15 @@ def _shortlists(
     scores = fit.residuals / np.sqrt(fit.residuals @ fit.residuals)
     others = screening.steps(basis, view, scores) + screening.bends(fit.coefficients, design)
     others += screening.moved_steps(basis, design, view, scores, growth.steps)
+    bends = [at for at in range(len(design) - len(growth.recipes), len(design)) if not growth.supports[at]]
+    if bent := bool(bends) and fit.gain(bends) > _CLEAR_BEND:  # More bends would only imitate one of these.
+        others.append(threshold(design, [0, *(at for at, own in enumerate(growth.supports) if len(own) == 1)], fit))
+        others += joint_terms(basis, design, view, y, fit)
     yield screening.products(basis, design, view, scores, closely=False) + others
     if sharp:
         yield screening.products(basis, design, view, scores, closely=True) + others
     if joint:
-        yield joint_terms(basis, design, view, y, fit) + cycles(basis, view.rows, scores)
+        yield ([] if bent else joint_terms(basis, design, view, y, fit)) + cycles(basis, view.rows, scores)
 
 
 def _standard(recipe: Recipe, mean: float, spread: float, terms: np.ndarray, units: Units) -> np.ndarray:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
@@ -22,17 +23,18 @@ from causalppl.stats.view import View
 _SPACING = 1.1
 _MOST_STEPS, _BEAM = 4, 20
 _NEWTON_STEPS = 5
+_NOVEL = 0.1  # About the variance that curves in single inputs leave in the greatest of several.
 _CLEAR = 9  # Squared standard errors.
 
 
 def joint_terms(basis: Basis, design: np.ndarray, view: View, y: np.ndarray, fit: ridge.Ridge) -> list[Candidate]:
-    """The strongest waves in the residuals of `fit`, each tuned to them, and the best product of three inputs."""
+    """The strongest waves in the residuals, each tuned to them, the best product of three inputs, and extremes."""
     if len(basis.linear) < 2 or not len(basis.curved):
         return []
     x, middle, spread = view.tamed
     scores = (fit.residuals / np.sqrt(fit.residuals @ fit.residuals)).astype(np.float32)
     foremost = np.arange(len(x)) if len(x) <= MOST_INPUTS else by_relevance(x, design[1 + len(basis.inputs) :], y)
-    found = _triples(x[foremost], foremost, scores)
+    found = _triples(x[foremost], foremost, scores) + _extremes(x, y, scores)
     for frequency, cost in _peaks(x, scores):
         tuned, phase = _tuned(frequency, x, design, fit)
         weights, used = tuned / spread, np.flatnonzero(tuned).tolist()
@@ -51,6 +53,25 @@ def _triples(x: np.ndarray, inputs: np.ndarray, scores: np.ndarray) -> list[Cand
         return []
     factors = (1 + inputs[list(best)]).tolist()
     return [Candidate(lambda terms, _: terms[factors].prod(0), cost, factors=tuple(factors))]
+
+
+def _extremes(x: np.ndarray, y: np.ndarray, scores: np.ndarray) -> list[Candidate]:
+    """The greatest and the least of the inputs that go most with the response, each turned to rise with it."""
+    slopes, found = x @ y.astype(np.float32), []
+    inputs, cost = np.argsort(-np.abs(slopes))[:MOST_INPUTS], price(2 * len(x))
+    for signs in np.sign([slopes[inputs], -slopes[inputs]]):
+        greatest = signs[:, None] * x[inputs]
+        for before, row in pairwise(greatest):
+            np.maximum(before, row, out=row)
+        gains = (greatest[1:] @ scores) ** 2 / _NOVEL
+        if gains.max() > PROMISE * cost:
+            factors = (1 + inputs[: (count := 2 + int(gains.argmax()))]).tolist()
+            found.append(Candidate(partial(_greatest, factors, signs[:count, None]), cost, factors=tuple(factors)))
+    return found
+
+
+def _greatest(factors: list[int], signs: np.ndarray, terms: np.ndarray, _: Units) -> np.ndarray:
+    return (signs * terms[factors]).max(0)
 
 
 def _peaks(x: np.ndarray, scores: np.ndarray) -> Iterator[tuple[np.ndarray, float]]:
@@ -88,7 +109,7 @@ def _cosines_and_sines(frequencies: np.ndarray, x: np.ndarray) -> np.ndarray:
 
 def _tuned(frequency: np.ndarray, x: np.ndarray, design: np.ndarray, fit: ridge.Ridge) -> tuple[np.ndarray, float]:
     """The frequency and the phase, by Gauss and Newton's method. An input joins the wave if it clearly belongs."""
-    weights, noise = (1.0, np.mean(fit.residuals**2)) if fit.weights is None else (fit.weights, 1.0)
+    weights, noise = 1.0 if fit.weights is None else fit.weights, fit.noise
     phase = float(np.angle(np.exp(-1j * (frequency @ x)) @ fit.residuals))
     for _ in range(_NEWTON_STEPS):
         angles = (frequency @ x + phase).astype(np.float32)
