@@ -107,6 +107,13 @@ def decorated_helper(a, b):
     return logged(lambda x, y, z, w: x + z)(a, b, z=a, w=b)
 
 
+@route("a")
+def starred_assignment(a, b):
+    values = [b, a, b, a, b]
+    _, *middle, next_to_last, _ = values
+    return middle[0] + next_to_last
+
+
 @route("ab")
 def chained_comparison(a, b):
     above, below = 1 < a < b, -1 > a > b

@@ -13,7 +13,7 @@ from types import CodeType
 
 from causalppl.program.extraction.tracing import operations  # noqa: F401 (It adds its models.)
 from causalppl.program.extraction.tracing.code import names_of
-from causalppl.program.extraction.tracing.containers import Method, Super, made
+from causalppl.program.extraction.tracing.containers import Method, Super, made, sequence
 from causalppl.program.extraction.tracing.frames import CONTEXT, NULL, Call, Events, Frame
 from causalppl.program.extraction.tracing.functions import code_of, imagine_call
 from causalppl.program.extraction.tracing.heap import CLEAN, UNKNOWN, Held, Value
@@ -169,7 +169,18 @@ def _unpack(heap: Library, frame: Frame, instruction: Instruction, events: Event
 @models("UNPACK_EX")
 def _unpack_some(heap: Library, frame: Frame, instruction: Instruction, events: Events) -> None:
     [source] = frame.pop(1)
-    frame.stack += [Value(heap.whole(source) | happened(heap, events), others=source.helds)] * (effect_of(frame) + 1)
+    if (
+        source.held
+        and source.held.items is not None
+        and events is NOTHING
+        and not (heap.imagining or heap.size(source))
+    ):
+        parts = [heap.element(source, Value(obj=position)) for position in range(len(source.held.items))]
+        start, stop = instruction.argval % 256, len(parts) - instruction.argval // 256
+        frame.stack += [*parts[:start], sequence(parts[start:stop]), *parts[stop:]][::-1]
+    else:
+        part = Value(heap.whole(source) | happened(heap, events), others=source.helds)
+        frame.stack += [part] * (effect_of(frame) + 1)
 
 
 @models("MAKE_FUNCTION|SET_FUNCTION_ATTRIBUTE")
