@@ -124,8 +124,10 @@ def structural_sparsity(support: Any) -> tuple[bool, ...]:
     return tuple(bool(column.any() and table[column].all(0).sum() == 1) for column in table.T)
 
 
-def by_sparsity(z: np.ndarray, support: np.ndarray, rivalled: Sequence[int]) -> Identifiability:
-    """`rivalled` lists the sources that another fit, as good and as sparse, does not have."""
+def by_sparsity(
+    z: np.ndarray, support: np.ndarray, rivalled: Sequence[int], straight: Sequence[int]
+) -> Identifiability:
+    """`rivalled` lists the sources that another fit, as good, does not have, and `straight` those mixed linearly."""
     verdicts = []
     zeros, angles = int((~support[support.any(1)]).sum()), math.comb(z.shape[1], 2)
     for source, holds in enumerate(structural_sparsity(support)):
@@ -136,6 +138,8 @@ def by_sparsity(z: np.ndarray, support: np.ndarray, rivalled: Sequence[int]) -> 
             holds, why = False, f"the Jacobian's {zeros} zeros are no more than a rotation can make in a dense one"
         elif holds and source in rivalled:
             holds, why = False, "another sparse decoder fits as well with a different source in its place"
+        elif holds and source in straight:
+            holds, why = False, "its mixing looks linear, and then another sparse decoder can fit as well"
         verdicts.append((holds, "no other source moves all the columns that it moves" if holds else why))
     return _report("structural sparsity, Zheng, Ng and Zhang 2022", verdicts, pairwise(z, 0.25))
 

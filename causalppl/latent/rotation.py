@@ -7,6 +7,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from causalppl.latent.matching import match
+
 _MOST_COLUMNS, _MOST_STARTS, _STEPS = 512, 48, 120
 #: A source moves a column if it has this share of the column's total slope.
 _MOVES = 0.12
@@ -14,6 +16,8 @@ _MOVES = 0.12
 _FLAT = 0.05
 #: Two rotations are one if each axis of the first has this cosine with an axis of the second.
 _ALIKE = 0.97
+#: Sources with this correlation are the same.
+_SAME = 0.9
 
 
 def support_of(jacobians: Tensor) -> Tensor:
@@ -41,6 +45,12 @@ def overlap(jacobians: Tensor) -> float:
     """How far the Jacobians are from structurally sparse. It serves only to compare."""
     squares = jacobians.square().mean(0)
     return float(_entries_and_overlaps(squares[None] / squares.sum(1, keepdim=True).clamp_min(_FLAT**2)))
+
+
+def disputed(z: Tensor, rivals: list[Tensor]) -> list[int]:
+    """The sources of z that some rival does not have."""
+    matches = [match(rival.double().numpy(), z.double().numpy()) for rival in rivals]
+    return sorted({int(source) for sources, _, agreement in matches for source in sources[agreement < _SAME]})
 
 
 def _entries(shares: Tensor, width: float = 0.03) -> Tensor:

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyro
+import pyro.distributions as dist
 import torch
 from torch import Tensor, nn
 
 from causalppl.inference.training.schedule import check_amount
-from causalppl.latent import identifiability
-from causalppl.latent.matching import match
-from causalppl.latent.rotation import overlap, sparse_rotations, support_of
+from causalppl.latent import identifiability, square
+from causalppl.latent.rotation import disputed, overlap, sparse_rotations, support_of
 from causalppl.latent.stages import Stages
 from causalppl.latent.vae import PlainVAE
 from causalppl.program import runtime
@@ -28,8 +28,17 @@ _SMALL_SLOPE = 0.04
 _TRIALS = 4
 #: The least noise during those trials. With less, encoder and decoder hold each other too tightly to move.
 _LOOSE = 0.1
-#: Trials within this many nats per row fit alike, and sources with this correlation are the same.
-_TIE, _SAME = 0.06, 0.9
+#: Trials within this many nats per row fit alike.
+_TIE = 0.06
+#: The nats that an entry of the support costs under the exact likelihood, for each unit of `sparsity`.
+_PRICE = 130
+#: The share of the rows that an exact decoder must be able to give.
+_REACHED = 0.99
+
+
+class _Start(NamedTuple):
+    rotation: Tensor
+    support: Tensor
 
 
 class _Trial(NamedTuple):
@@ -89,22 +98,61 @@ class SparseICA(PlainVAE):
         layout, some = self._fitted.layout, x[:: max(1, len(x) // 256)]
         self._parts.encoder.start(x, self._parts.scaler.axes.T)
         self._start_autoencoder(x)
-        self._weight, layout["rivals"] = 0.0, []
+        self._weight, layout["rivals"], layout["straight"] = 0.0, [], []
         self._maximise_elbo(x, stages=stages, schedule=self._schedule(800, 0.01))
+        starts = self._rotations(some, stages) if self.sparsity and not stages.interrupted else []
+        if not (starts and self._fit_exactly(x, starts, stages)):
+            self._fit_with_penalty(x, some, starts, stages)
+
+    def _rotations(self, some: Tensor, stages: Stages) -> list[_Start]:
+        """Gaussian sources fit alike under every rotation, and descent sticks in the wrong ones. So try a few."""
+        jacobians = self._jacobians(self._parts.encoder(some))
+        with runtime.seeded(stages.seed, torch.device("cpu")):
+            return [_Start(turn, support_of(jacobians @ turn)) for turn in sparse_rotations(jacobians, _TRIALS)]
+
+    def _fit_exactly(self, x: Tensor, starts: list[_Start], stages: Stages) -> bool:
+        """Find the sources by exact likelihood and teach them to the networks. False if the data do not suit that."""
+        x, layout = x[square.spaced(len(x))], self._fitted.layout
+        varies = self._parts.scaler.scale > 0
+        y = square.normal_columns(self._parts.scaler.unwhiten(x)[:, varies], self.latent_dim)
+        if y is None or any(network is not None for network in self._own.values()):
+            return False
+        z = self._each(self._parts.encoder, x)
+        guesses = [(start.support[varies], z @ start.rotation) for start in starts]
+        best, rivals = square.search(y := y.to(z), guesses, _PRICE * self.sparsity)
+        if best.reached.double().mean() < _REACHED:
+            return False
+        x, z, found = x[best.reached], z[best.reached], best.z[best.reached]
+        left, _, right = torch.linalg.svd(z.T @ found)
+        self._rotate(left @ right)
+        stages.run(self._imitate, None, x, found, modules=[self._parts], schedule=self._schedule(1200, 0.01))
+        self._parts.spread.start(float(self._parts.decoder.log_noise.exp()))
+        support = torch.zeros(len(varies), self.latent_dim, dtype=torch.bool)
+        support[varies] = best.support
+        layout["support"], layout["rivals"] = support.int().tolist(), disputed(best.z, rivals)
+        layout["straight"] = square.straight(best, y)
+        return True
+
+    def _imitate(self, x: Tensor, z: Tensor) -> None:
+        """Regress known sources on x, and x on them."""
+        encoder, noise = self._module("encoder"), self._parts.decoder.log_noise.exp()
+        with self._rows(x) as rows:
+            x, z = x.index_select(0, rows), z.index_select(0, rows)
+            self._observe(z, x)
+            pyro.sample("z", dist.Normal(encoder(x), noise).to_event(1), obs=z)
+
+    def _fit_with_penalty(self, x: Tensor, some: Tensor, starts: list[_Start], stages: Stages) -> None:
         log_noise = self._parts.decoder.log_noise.requires_grad_(False)  # Or it could call a source noise.
         fitted = float(log_noise)
         log_noise.clamp_(min=math.log(_LOOSE))
         self._weight = self.sparsity * self._gain()
-        if self._weight and not stages.interrupted:
-            self._choose_rotation(x, some, stages)
+        if starts:
+            self._choose_rotation(x, some, [start.rotation for start in starts], stages)
         log_noise.fill_((fitted + float(log_noise)) / 2)
         self._maximise_elbo(x, stages=stages, schedule=self._schedule(800, 0.005))
-        layout["support"] = support_of(self._jacobians(self._parts.encoder(some))).int().tolist()
+        self._fitted.layout["support"] = support_of(self._jacobians(self._parts.encoder(some))).int().tolist()
 
-    def _choose_rotation(self, x: Tensor, some: Tensor, stages: Stages) -> None:
-        """Gaussian sources fit alike under every rotation, and descent sticks in the wrong ones. So try a few."""
-        with runtime.seeded(stages.seed, torch.device("cpu")):
-            rotations = sparse_rotations(self._jacobians(self._parts.encoder(some)), _TRIALS)
+    def _choose_rotation(self, x: Tensor, some: Tensor, rotations: list[Tensor], stages: Stages) -> None:
         start, schedule, trials = copy.deepcopy(self._parts.state_dict()), self._schedule(800, 0.01), []
         for rotation in rotations:
             self._parts.load_state_dict(start)
@@ -117,9 +165,7 @@ class SparseICA(PlainVAE):
         tied = [trial for trial in trials if trial.loss < min(other.loss for other in trials) + _TIE]
         best = min(tied, key=lambda trial: trial.overlap)
         self._parts.load_state_dict(best.state)
-        for rival in tied:
-            sources, _, agreement = match(rival.z.double().numpy(), best.z.double().numpy())
-            self._fitted.layout["rivals"] += sources[agreement < _SAME].tolist()
+        self._fitted.layout["rivals"] = disputed(best.z, [trial.z for trial in tied])
 
     def _gain(self) -> float:
         """About how many nats for each column the fit gains over independent columns.
@@ -143,4 +189,5 @@ class SparseICA(PlainVAE):
         return parts
 
     def _judge(self, z: Tensor, u: Any) -> identifiability.Identifiability:
-        return identifiability.by_sparsity(z.numpy(), self.support, self._fitted.layout["rivals"])
+        layout = self._fitted.layout
+        return identifiability.by_sparsity(z.numpy(), self.support, layout["rivals"], layout["straight"])
