@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 
@@ -28,6 +29,17 @@ class NotIdentifiable(CausalError):
     def __init__(self, message: str, witness: Any = None, settled_by: Sequence[frozenset[str]] = ()) -> None:
         super().__init__(message)
         self.witness, self.settled_by = witness, list(settled_by)
+
+
+@contextmanager
+def explaining(where: str, advice: str) -> Iterator[None]:
+    """Turn a `ValueError`, such as torch's for a parameter out of range, into a refusal that quotes it."""
+    try:
+        yield
+    except ValueError as error:
+        if isinstance(error, CausalError):
+            raise
+        raise CausalError(f"{where}: {' '.join(str(error).split())[:300]} {advice}") from error
 
 
 def listing(names: Iterable[object], most: int = 12) -> str:

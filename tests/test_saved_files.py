@@ -9,7 +9,7 @@ import pytest
 from safetensors.numpy import load_file
 
 from causalppl import parameter, scm
-from causalppl.latent import IVAE
+from causalppl.latent import IVAE, TCL
 
 SAVED = Path(__file__).parent / "saved"
 
@@ -31,7 +31,12 @@ def test_a_template():
     assert template.scm.states["u"] == tuple("abcdef")
 
 
-@pytest.mark.parametrize(("name", "restore"), [("flips", flips.restore), ("ivae", IVAE.restore)])
+def test_a_template_with_a_flow():
+    sources = TCL.restore(SAVED / "flow.safetensors").transform([[0.5, -0.5]])
+    np.testing.assert_allclose(sources, [[0.20916, 0.12640]], atol=1e-4)
+
+
+@pytest.mark.parametrize(("name", "restore"), [("flips", flips.restore), ("ivae", IVAE.restore), ("flow", TCL.restore)])
 def test_nothing_is_lost_on_opening(tmp_path, name, restore):
     """Saved again, it has every tensor that the old file has."""
     restore(SAVED / f"{name}.safetensors").save(tmp_path / "again")

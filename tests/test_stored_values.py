@@ -608,3 +608,16 @@ def test_a_debuggers_hook_is_put_back():
         assert sys.gettrace() is hook
     finally:
         sys.settrace(previous)
+
+
+@pytest.mark.parametrize("chance", [0.03, 0.8, 0.97])
+def test_a_count_that_only_one_arm_draws_is_not_taken_for_idle(chance):
+    """Its typical values are all the same, and the first run that draws y does not draw it."""
+
+    def story():
+        gate, shown = (pyro.sample(name, pyro.distributions.Bernoulli(0.5)) for name in ("gate", "shown"))
+        count = pyro.sample("count", pyro.distributions.Binomial(2, chance)) if gate else torch.zeros(())
+        if shown:
+            pyro.sample("y", pyro.distributions.Normal(0.5 * float(count) + (1 if gate else 0), 1.0))
+
+    assert ("count", "y") in scm(story).graph.edges

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from causalppl import table
-from causalppl.errors import CausalError, listing, unknown
+from causalppl.errors import CausalError, explaining, listing, unknown
 from causalppl.inference.fitting.binding import with_columns, with_unknowns
 from causalppl.program import plated, values
 from causalppl.program.cases import CannotBatch, Cases
@@ -68,19 +68,13 @@ def read(story: Story, data: Any, intervened: Any) -> Problem:
     return replace(problem, intervened=_experiments(problem, columns, intervened))
 
 
-@contextmanager
-def _starting(story: Story) -> Iterator[None]:
+def _starting(story: Story) -> AbstractContextManager[None]:
     """The story has run once unchecked, so a `ValueError` now is most likely a distribution's check of a parameter."""
-    try:
-        yield
-    except CausalError:
-        raise
-    except ValueError as error:
-        raise CausalError(
-            f"{story.name} fails where fit starts, with each unknown at its initial value or its prior's mean: "
-            f"{' '.join(str(error).split())[:300]} Give a scale a positive prior such as HalfNormal, a chance a Beta, "
-            "and cutpoints priors whose means are in order."
-        ) from error
+    return explaining(
+        f"{story.name} fails where fit starts, with each unknown at its initial value or its prior's mean",
+        "Give a scale a positive prior such as HalfNormal, a chance a Beta, and cutpoints priors whose means are in "
+        "order.",
+    )
 
 
 def _usual(story: Story, found: plated.Survey, seen: dict[str, Tensor], plate: tuple[str, int] | None) -> Problem:

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
 
-from causalppl.errors import CausalError, listing
+from causalppl.errors import CausalError, explaining, listing
 from causalppl.inference import queries
 from causalppl.inference.choose import Options
 from causalppl.inference.fitting import redrawn
@@ -25,17 +26,11 @@ _UNITS_PER_DRAW = {"sampling": 10_000, "weighting": 2500, "rejection": 2500}
 _MOST_SAMPLED_DRAWS = 32
 
 
-@contextmanager
-def _at_other_values() -> Iterator[None]:
-    try:
-        yield
-    except CausalError:
-        raise
-    except ValueError as error:
-        raise CausalError(
-            f"The story fails for some units at values of its unknowns that fit the data: "
-            f"{' '.join(str(error).split())[:300]} Keep each parameter in range, as logits= does for a chance."
-        ) from error
+_at_other_values = partial(
+    explaining,
+    "The story fails for some units at values of its unknowns that fit the data",
+    "Keep each parameter in range, as logits= does for a chance.",
+)
 
 
 def _parts(result: Any) -> dict[Any, Estimate]:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import gc
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import torch
+
+from causalppl.program.collector import uncollected
 
 
 def captured(work: Callable[[], None]) -> Callable[[], None]:
@@ -24,7 +25,8 @@ def captured(work: Callable[[], None]) -> Callable[[], None]:
             # Torch's own stream for captures belongs to the first card that made one. The capture begins outside
             # inference mode, since the generator keeps tensors that it makes then.
             capture = torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local")
-            with _no_collecting(), capture, torch.inference_mode():
+            # Freeing an older graph during a capture would spoil it.
+            with uncollected(), capture, torch.inference_mode():
                 work()
     finally:
         torch.cuda.current_stream().wait_stream(side)
@@ -41,15 +43,3 @@ def _no_waiting() -> Iterator[None]:
             yield
         finally:
             torch.cuda.set_sync_debug_mode(mode)
-
-
-@contextmanager
-def _no_collecting() -> Iterator[None]:
-    """Freeing an older graph during a capture would spoil it."""
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if collecting:
-            gc.enable()

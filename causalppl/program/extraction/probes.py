@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import gc
 import sys
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from itertools import takewhile
 from types import FrameType
@@ -17,6 +16,7 @@ from torch import Tensor
 
 from causalppl.errors import CausalError
 from causalppl.program import runtime, stray
+from causalppl.program.collector import uncollected
 from causalppl.program.extraction.surroundings import Surroundings, is_users
 from causalppl.program.extraction.tracing import Escape, Tracer
 from causalppl.program.extraction.values import TYPICAL, Values
@@ -65,18 +65,6 @@ class Read:
     tried: set[int] = field(default_factory=set)
 
 
-@contextmanager
-def _uncollected() -> Iterator[None]:
-    """A tape is freed as its run ends. Collections before that only scan the whole heap for it."""
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if collecting:
-            gc.enable()
-
-
 class Prober:
     def __init__(self, program: Callable[[], object], surroundings: Surroundings) -> None:
         self._program, self._constants, self._generators = program, surroundings.numbers, surroundings.generators
@@ -116,7 +104,7 @@ class Prober:
 
         With `until`, the run ends once it has drawn those variables.
         """
-        with _uncollected():
+        with uncollected():  # A tape is freed as its run ends. A collection would only scan the whole heap for it.
             return self._run(settings, extreme, strict, until)
 
     def _run(self, settings: Settings, extreme: bool | None, strict: bool, until: Iterable[str]) -> Probe:
@@ -144,7 +132,7 @@ class Prober:
 
     def follow(self, probe: Probe, tracer: Tracer) -> None:
         """Run a probe again, under a tracer."""
-        with _uncollected():
+        with uncollected():
             _Run(self, Probe(dict(probe.settings)), None, tracer=tracer).record(self._program, self._limits[0], _TRACED)
 
     def note_computed_values(self, settings: Settings) -> None:

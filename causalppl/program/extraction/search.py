@@ -5,6 +5,9 @@ from __future__ import annotations
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from itertools import pairwise
+
+import torch
 
 from causalppl.errors import CausalError
 from causalppl.program import runtime
@@ -175,8 +178,15 @@ class _Search:
         return idle
 
     def _varies(self, knob: Knob, name: str, probes: Iterable[Probe]) -> bool:
-        """Whether the knob has different values in those of the probes that draw the variable."""
-        return len({self.prober.setting(probe, knob) for probe in probes if name in probe.signatures}) > 1
+        """Whether the knob has different values in those of the probes that draw both it and the variable.
+
+        Two settings of a count may well be the same number.
+        """
+        prober, needed = self.prober, {name, *self.prober.knobs[knob]}
+        settings = {prober.setting(probe, knob) or 0 for probe in probes if needed <= probe.signatures.keys()}
+        if not isinstance(knob, str):
+            return len(settings) > 1
+        return any(not torch.equal(*pair) for pair in pairwise(prober.values[knob][at] for at in settings))
 
     def _change_each(self, plain: dict[str, set[Knob]]) -> None:
         """Change each knob from the base run. Knobs that no variable has in common share a probe."""
