@@ -94,7 +94,7 @@ def _shortlists(
     others += screening.moved_steps(basis, design, view, scores, growth.steps)
     bends = [at for at in range(len(design) - len(growth.recipes), len(design)) if not growth.supports[at]]
     if bent := bool(bends) and fit.gain(bends) > _CLEAR_BEND:  # More bends would only imitate one of these.
-        others.append(threshold(design, [0, *(at for at, own in enumerate(growth.supports) if len(own) == 1)], fit))
+        others.extend(threshold(design, [0, *(at for at, own in enumerate(growth.supports) if len(own) == 1)], fit))
         others += joint_terms(basis, design, view, y, fit)
     yield screening.products(basis, design, view, scores, closely=False) + others
     if sharp:

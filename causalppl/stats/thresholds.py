@@ -11,10 +11,11 @@ from causalppl.stats import ridge
 from causalppl.stats.screening import Candidate, price
 
 _STEPS = 16
+_ROWS_PER_WEIGHT = 3
 _PER_WEIGHT = 2  # What a useless weight is charged. Tuning gains 1 from each on average.
 
 
-def threshold(design: np.ndarray, parts: list[int], fit: ridge.Ridge) -> Candidate:
+def threshold(design: np.ndarray, parts: list[int], fit: ridge.Ridge) -> list[Candidate]:
     """`parts` are the terms that the score may use, the first being the constant."""
     terms, variances = design[parts], 1.0 if fit.weights is None else fit.weights
 
@@ -41,7 +42,10 @@ def threshold(design: np.ndarray, parts: list[int], fit: ridge.Ridge) -> Candida
             damping *= 5
         else:
             break
-    return Candidate(lambda values, _: np.tanh(weights @ values[parts]), price(20) + _PER_WEIGHT * len(parts))
+    above = np.count_nonzero(weights @ terms > 0)
+    if min(above, len(fit.residuals) - above) < _ROWS_PER_WEIGHT * len(parts):
+        return []  # The weights can single out so few rows, and the step would then be wild at any other.
+    return [Candidate(lambda values, _: np.tanh(weights @ values[parts]), price(20) + _PER_WEIGHT * len(parts))]
 
 
 def _first_weights(index: np.ndarray, terms: np.ndarray, residuals: np.ndarray) -> np.ndarray:
