@@ -116,8 +116,7 @@ def _tuned(frequency: np.ndarray, x: np.ndarray, design: np.ndarray, fit: ridge.
         pushes = x @ ((falling := -np.sin(angles)) * fit.residuals)
         used = (frequency != 0) | (pushes**2 > _CLEAR * noise * np.sum(weights * falling**2))
         slopes = np.vstack([np.cos(angles), falling, falling * x[used]], dtype=np.float64)
-        shared = (weighted := slopes * weights) @ design.T
-        gram = weighted @ slopes.T - shared @ fit.inverse @ shared.T + 1e-6 * len(angles) * np.eye(len(slopes))
+        gram = fit.novel(slopes, design) + 1e-6 * len(angles) * np.eye(len(slopes))
         size, *step = np.linalg.solve(gram, slopes @ fit.residuals)
         move = np.array(step) / max(size, 2 * math.hypot(*step), 1e-300)
         frequency[used] += move[1:]

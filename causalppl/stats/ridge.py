@@ -36,6 +36,11 @@ class Ridge:
         """The factor from a gain in twice the log likelihood to one in the loss."""
         return 1.0 if self.weights is not None else self.residuals @ self.residuals / len(self.residuals) + 1e-300
 
+    def novel(self, values: np.ndarray, design: np.ndarray) -> np.ndarray:
+        """The products of what the fit's terms, which are the `design`, leave of these others."""
+        shared = (weighted := values * (1.0 if self.weights is None else self.weights)) @ design.T
+        return weighted @ values.T - shared @ self.inverse @ shared.T
+
     def gain(self, terms: list[int]) -> float:
         """In twice the log likelihood, from these terms beside the others."""
         own = self.coefficients[terms]

@@ -17,12 +17,10 @@ _PER_WEIGHT = 2  # What a useless weight is charged. Tuning gains 1 from each on
 
 def threshold(design: np.ndarray, parts: list[int], fit: ridge.Ridge) -> list[Candidate]:
     """`parts` are the terms that the score may use, the first being the constant."""
-    terms, variances = design[parts], 1.0 if fit.weights is None else fit.weights
+    terms = design[parts]
 
     def novel(values: np.ndarray) -> np.ndarray:
-        """The products of what the fit's terms leave of these."""
-        shared = (weighted := values * variances) @ design.T
-        return weighted @ values.T - shared @ fit.inverse @ shared.T + 1e-9 * len(fit.residuals) * np.eye(len(values))
+        return fit.novel(values, design) + 1e-9 * len(fit.residuals) * np.eye(len(values))
 
     def gain(weights: np.ndarray) -> float:
         step = np.tanh(weights @ terms)[None]
